@@ -1,0 +1,30 @@
+# Every key is optional; the values shown are the defaults. Paths start from this file's folder.
+# ${VAR}, ${VAR:-default} and ${file:PATH} are filled in, so secrets need not be written here.
+
+# Files and folders of skill manifests.
+# probes: [probes]
+
+# For skills that do not say otherwise.
+# defaults: {interval: 60s, timeout: 10s}
+
+# MCP servers. Each tool becomes the skill <server>/<tool>; only read-only tools are called.
+# servers:
+#   time:
+#     command: [uvx, mcp-server-time]
+#     env: {TZ: UTC}
+#     tools:
+#       get_current_time: {params: {timezone: UTC}}
+
+# Where routers read status. With no url, skillwatch runs a private nats-server on 127.0.0.1:14222.
+# nats:
+#   url: nats://127.0.0.1:4222
+#   token: ${NATS_TOKEN}
+
+# Mail on faulty, degraded and recovery. Try it with `skillwatch alert-test`.
+# alerts:
+#   smtp: {host: mail.example.com, username: skillwatch, password: "${SMTP_PASSWORD}", from: skillwatch@example.com}
+#   to: [oncall@example.com]
+#   group_wait: 30s
+
+# state_dir: state
+# listen: 127.0.0.1:9470

@@ -1,0 +1,136 @@
+"""A router that prints its order of preference whenever that changes. Copy `SkillHealth` into your own.
+
+pip install nats-py
+python3 router.py nats://127.0.0.1:14222 search search_backup
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import nats
+from nats.aio.client import Client
+from nats.js.kv import KeyValue
+
+HEARTBEAT_TTL_S = 10
+TIERS = {"normal": 0, "unknown": 1, "degraded": 2, "faulty": 3}
+
+
+class SkillHealth:
+    """Skill status in memory, kept current for as long as `follow` runs."""
+
+    def __init__(self, connection: Client, prefix: str = "skillwatch") -> None:
+        self.connection = connection
+        self.prefix = prefix
+        self.loaded = asyncio.Event()
+        self.records: dict[str, dict[str, Any]] = {}
+        self.skills_by_key: dict[str, str] = {}
+        self.heartbeats: dict[str, tuple[str, float]] = {}
+
+    def status(self, skill: str) -> str:
+        """A record holds while its daemon lives, and `faulty` while any does."""
+        record = self.records.get(skill)
+        now = time.monotonic()
+        live = {node for node, seen in self.heartbeats.values() if now - seen < HEARTBEAT_TTL_S}
+        if record and (record["node"] in live or (live and record["status"] == "faulty")):
+            return str(record["status"])
+        return "unknown"
+
+    def rank(self, candidates: Iterable[str]) -> list[str]:
+        """Best first. Faulty skills are dropped, or come last if no daemon is left to vouch for that."""
+        tiers = {}
+        for skill in candidates:
+            status, record = self.status(skill), self.records.get(skill, {})
+            if status != "faulty" and record.get("lifecycle") != "disabled":
+                tiers[skill] = TIERS["faulty" if record.get("status") == "faulty" else status]
+        return sorted(tiers, key=tiers.__getitem__)
+
+    async def follow(self) -> None:
+        """After a server restart an old watch can miss entries, so any doubt starts a new one."""
+        while True:
+            with contextlib.suppress(nats.errors.Error, asyncio.TimeoutError):
+                await self._watch()
+            await asyncio.sleep(0.25)
+
+    async def _watch(self) -> None:
+        reconnects = self.connection.stats["reconnects"]
+        jetstream = self.connection.jetstream(timeout=2)
+        statuses = await jetstream.key_value(f"{self.prefix}_status")
+        nodes = await jetstream.key_value(f"{self.prefix}_nodes")
+        created = (await statuses.status()).stream_info.created
+        # A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
+        unconfirmed = set(self.skills_by_key)
+        async with contextlib.AsyncExitStack() as stack:
+            status_watch = await statuses.watchall()
+            stack.push_async_callback(status_watch.stop)
+            while entry := await status_watch.updates(timeout=5):
+                self._take_record(entry, unconfirmed)
+            reader = asyncio.create_task(self._read_records(status_watch, unconfirmed))
+            stack.callback(reader.cancel)
+
+            node_watch = await nodes.watchall()
+            stack.push_async_callback(node_watch.stop)
+            while entry := await node_watch.updates(timeout=5):
+                self._take_heartbeat(entry)
+            self.loaded.set()
+            while self.connection.stats["reconnects"] == reconnects and not reader.done():
+                if entry := await node_watch.updates(timeout=3):
+                    self._take_heartbeat(entry)
+                    if (await statuses.status()).stream_info.created != created:
+                        return
+                    while unconfirmed and entry.operation is None:
+                        self._forget(unconfirmed.pop())
+
+    async def _read_records(self, watch: KeyValue.KeyWatcher, unconfirmed: set[str]) -> None:
+        async for entry in watch:
+            if entry:
+                self._take_record(entry, unconfirmed)
+
+    def _take_record(self, entry: KeyValue.Entry, unconfirmed: set[str]) -> None:
+        unconfirmed.discard(entry.key)
+        if entry.operation is None and entry.value:
+            record = json.loads(entry.value)
+            self.records[record["skill"]] = record
+            self.skills_by_key[entry.key] = record["skill"]
+        else:
+            self._forget(entry.key)
+
+    def _forget(self, key: str) -> None:
+        self.records.pop(self.skills_by_key.pop(key, ""), None)
+
+    def _take_heartbeat(self, entry: KeyValue.Entry) -> None:
+        if entry.operation is None and entry.value:
+            self.heartbeats[entry.key] = (json.loads(entry.value)["node"], time.monotonic())
+        else:
+            self.heartbeats.pop(entry.key, None)
+
+
+async def main(url: str, candidates: list[str]) -> None:
+    async def keep_trying(_: Exception) -> None:
+        """A server that is away shows as `unknown`, and needs no stack trace."""
+
+    connection = await nats.connect(url, max_reconnect_attempts=-1, reconnect_time_wait=1, error_cb=keep_trying)
+    health = SkillHealth(connection)
+    following = asyncio.create_task(health.follow())
+    with contextlib.suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(health.loaded.wait(), 3)
+    shown = None
+    while not following.done():
+        # A real router does this for each request. It reads memory only.
+        ranked = health.rank(candidates)
+        if ranked != shown:
+            print(json.dumps(ranked, ensure_ascii=False, separators=(",", ":")), flush=True)
+            shown = ranked
+        await asyncio.sleep(0.05)
+    await following
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit("usage: router.py NATS_URL SKILL...")
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(main(sys.argv[1], sys.argv[2:]))

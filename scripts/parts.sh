@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Installs the real servers that they use under target/parts.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+parts=$PWD/target/parts
+mkdir -p "$parts/bin"
+export PATH=$parts/bin:$PATH
+
+# Installs a Debian package unless the command that follows its name succeeds.
+need_package() {
+    local package=$1 sudo=
+    shift
+    "$@" >/dev/null 2>&1 && return
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    echo "Installing $package" >&2
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$package" >/dev/null
+}
+
+need_compiler() {
+    need_package build-essential cc --version
+}
+
+# Unpacked and not installed: the package would start a service on every address, and would need root.
+need_nats_server() {
+    [ -x "$parts/bin/nats-server" ] && return
+    echo "Unpacking nats-server" >&2
+    local work=$parts/apt
+    local options=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+    mkdir -p "$work/lists/partial" "$work/cache/archives/partial"
+    (cd "$work" && { apt-get -qq download nats-server 2>/dev/null ||
+        { apt-get "${options[@]}" update && apt-get "${options[@]}" download nats-server; }; })
+    dpkg-deb --extract "$work"/nats-server_*.deb "$work/unpacked"
+    mv "$(find "$work/unpacked" -type f -name nats-server -perm -u+x)" "$parts/bin/nats-server"
+    rm -r "$work"
+}
+
+# A virtual environment called $1, with what pip's remaining arguments ask for. It is made again when they change.
+need_python() {
+    local folder=$parts/$1 stamp
+    shift
+    stamp="$* $(cksum tests/parts/requirements.txt)"
+    [ "$(cat "$folder/stamp" 2>/dev/null)" = "$stamp" ] && return
+    need_package python3-venv python3 -c 'import ensurepip'
+    echo "Installing $*" >&2
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
+    echo "$stamp" >"$folder/stamp"
+}

@@ -1,0 +1,130 @@
+//! What went wrong in one call. It may still hold secrets, so it leaves only as a [`Verdict`].
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::{Failure, Redactor, Verdict};
+use crate::text;
+use crate::wire::Reason;
+
+const SUMMARY_CHARS: usize = 600;
+const EVIDENCE_CHARS: usize = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The monitor's own. It counts neither for nor against the skill.
+    Monitor,
+    Skill,
+    /// The skill broke down, which bad parameters can also cause.
+    Crash,
+    /// The skill said no, as it would to bad parameters.
+    Refusal,
+}
+
+#[derive(Clone, Debug)]
+enum Evidence {
+    None,
+    /// Text whose start says most, like an error body.
+    Head(String),
+    /// Text whose end says most, like stderr.
+    Tail(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub blame: Blame,
+    pub reason: Reason,
+    pub retry_after: Option<Duration>,
+    summary: String,
+    evidence: Evidence,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, summary: impl Into<String>) -> Self {
+        Self { blame: Blame::Skill, reason, retry_after: None, summary: summary.into(), evidence: Evidence::None }
+    }
+
+    pub fn refusal(reason: Reason, summary: impl Into<String>) -> Self {
+        Self::new(reason, summary).blaming(Blame::Refusal)
+    }
+
+    pub fn ours(summary: impl Into<String>) -> Self {
+        Self::new(Reason::Inconclusive, summary).blaming(Blame::Monitor)
+    }
+
+    pub fn timeout(limit: Duration) -> Self {
+        Self::new(Reason::Timeout, format!("no complete answer within {}", text::duration(limit)))
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        Self::new(
+            Reason::TooLarge,
+            format!("the reply is over {}; if that is expected, raise `max_reply`", text::size(limit)),
+        )
+    }
+
+    /// A failure to reach the skill, unless it is this machine that ran out of something.
+    pub fn unreachable(what: &str, error: &(dyn Error + 'static)) -> Self {
+        const EXHAUSTED: [Errno; 5] = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS, Errno::AGAIN];
+        let causes = || std::iter::successors(Some(error), |error| (*error).source());
+        let summary = format!("{what}: {}", causes().last().unwrap_or(error));
+        let mut codes = causes().filter_map(|cause| Errno::from_io_error(cause.downcast_ref::<io::Error>()?));
+        if codes.any(|code| EXHAUSTED.contains(&code)) {
+            return Self::ours(format!("{summary}; this machine is short of resources"));
+        }
+        Self::new(Reason::Unreachable, summary)
+    }
+
+    #[must_use]
+    pub fn with_head(self, text: impl Into<String>) -> Self {
+        Self { evidence: Evidence::Head(text.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with_tail(self, text: impl Into<String>) -> Self {
+        Self { evidence: Evidence::Tail(text.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with_evidence_of(self, other: Option<Self>) -> Self {
+        Self { evidence: other.map_or(Evidence::None, |other| other.evidence), ..self }
+    }
+
+    #[must_use]
+    pub fn blaming(self, blame: Blame) -> Self {
+        Self { blame, ..self }
+    }
+
+    /// `number` counts from 1.
+    #[must_use]
+    pub fn in_case(self, number: usize) -> Self {
+        Self { summary: format!("case {number}: {}", self.summary), ..self }
+    }
+
+    /// One safe line. Secrets go before anything is cut, so that no part of one is left.
+    pub fn message(&self, redactor: &Redactor) -> String {
+        let summary = redactor.line(&self.summary, SUMMARY_CHARS);
+        let evidence = match &self.evidence {
+            Evidence::None => String::new(),
+            Evidence::Head(text) => redactor.line(text, EVIDENCE_CHARS),
+            Evidence::Tail(text) => {
+                let line = redactor.line(text, usize::MAX);
+                let start = line.char_indices().rev().nth(EVIDENCE_CHARS).map(|(index, _)| index);
+                start.map(|start| format!("…{}", &line[start..])).unwrap_or(line)
+            }
+        };
+        if evidence.is_empty() { summary } else { format!("{summary}: {evidence}") }
+    }
+
+    pub fn verdict(&self, redactor: &Redactor) -> Verdict {
+        let message = self.message(redactor);
+        let retry_after_ms = self.retry_after.map(|wait| wait.as_millis().try_into().unwrap_or(i64::MAX));
+        match self.blame {
+            Blame::Monitor => Verdict::Inconclusive(message),
+            _ => Verdict::Fail(Failure { reason: self.reason, message, retry_after_ms }),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The result of one probe, with no secrets in it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::spec::Hold;
+use crate::wire::{Change, Reason};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+    #[serde(skip)]
+    pub retry_after_ms: Option<i64>,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), retry_after_ms: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Pass,
+    Drift(String),
+    Fail(Failure),
+    /// Deliberately not called, or not with parameters that work.
+    Skipped(Hold),
+    /// The monitor's own fault.
+    Inconclusive(String),
+}
+
+impl From<Hold> for Verdict {
+    fn from(hold: Hold) -> Self {
+        match hold.reason {
+            Reason::Inconclusive => Self::Inconclusive(hold.message),
+            Reason::Removed | Reason::Schema => Self::Fail(Failure::new(hold.reason, hold.message)),
+            _ => Self::Skipped(hold),
+        }
+    }
+}
+
+impl Verdict {
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Pass => None,
+            Self::Drift(_) => Some(Reason::Drift),
+            Self::Fail(Failure { reason, .. }) | Self::Skipped(Hold { reason, .. }) => Some(*reason),
+            Self::Inconclusive(_) => Some(Reason::Inconclusive),
+        }
+    }
+
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Pass => "",
+            Self::Drift(message)
+            | Self::Inconclusive(message)
+            | Self::Fail(Failure { message, .. })
+            | Self::Skipped(Hold { message, .. }) => message,
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Pass => Outcome::Pass,
+            Self::Drift(_) => Outcome::Drift,
+            Self::Fail(_) => Outcome::Fail,
+            Self::Skipped(_) => Outcome::Skipped,
+            Self::Inconclusive(_) => Outcome::Inconclusive,
+        }
+    }
+}
+
+/// Ordered from worst to least interesting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Fail,
+    Drift,
+    Inconclusive,
+    Pass,
+    Skipped,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    pub verdict: Verdict,
+    /// The mean over the calls made.
+    pub latency_ms: Option<f64>,
+    pub changes: Vec<Change>,
+    /// Only when someone is waiting to read it.
+    pub detail: Option<Box<Detail>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Detail {
+    pub params: Option<Value>,
+    pub output: Option<Value>,
+    pub fingerprint: Option<String>,
+}
+
+impl From<Verdict> for Observation {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, latency_ms: None, changes: Vec::new(), detail: None }
+    }
+}
+
+/// An entry of `probe --json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProbeResult {
+    pub skill: String,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub latency_ms: Option<f64>,
+    pub params: Option<Value>,
+    pub fingerprint: Option<String>,
+    pub changes: Vec<Change>,
+    /// Only with `-v`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+}
+
+impl ProbeResult {
+    pub fn new(skill: &str, observation: &Observation) -> Self {
+        let Detail { params, output, fingerprint } = observation.detail.as_deref().cloned().unwrap_or_default();
+        Self {
+            skill: skill.to_owned(),
+            outcome: observation.verdict.outcome(),
+            reason: observation.verdict.reason(),
+            message: observation.verdict.message().to_owned(),
+            latency_ms: observation.latency_ms.map(|ms| (ms * 100.0).round() / 100.0),
+            params,
+            fingerprint,
+            changes: observation.changes.clone(),
+            output,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Takes secrets out of text, in each of the forms that a skill may echo them in.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use aho_corasick::AhoCorasick;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use crate::spec::Secrets;
+use crate::text::one_line;
+
+/// All but the characters that RFC 3986 leaves unreserved.
+pub const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const PREVIEW_CHARS: usize = 80;
+/// A shorter piece of base64 could be a word.
+const SHORTEST_BASE64: usize = 7;
+
+#[derive(Debug, Default)]
+pub struct Redactor {
+    finder: Option<AhoCorasick>,
+    labels: Vec<String>,
+}
+
+impl Redactor {
+    pub fn new(secrets: &Secrets) -> Self {
+        let labelled =
+            |(secret, label): (&String, &String)| forms(secret).into_iter().zip(std::iter::repeat(label.clone()));
+        let (patterns, labels): (Vec<_>, Vec<_>) =
+            secrets.0.iter().flat_map(labelled).collect::<BTreeMap<_, _>>().into_iter().unzip();
+        let build = || AhoCorasick::builder().ascii_case_insensitive(true).build(&patterns);
+        // Running without it would leak, and it fails only past two billion states.
+        let finder = (!patterns.is_empty()).then(|| build().expect("the secrets fit in an automaton"));
+        Self { finder, labels }
+    }
+
+    pub fn finds_secret_in(&self, text: &str) -> bool {
+        self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found: Vec<_> = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(text)).collect();
+        if found.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        found.sort_by_key(|found| (found.start(), std::cmp::Reverse(found.end())));
+        let (mut clean, mut copied) = (String::new(), 0);
+        for found in found {
+            if found.start() >= copied {
+                clean.extend([&text[copied..found.start()], &self.labels[found.pattern()]]);
+            }
+            copied = copied.max(found.end());
+        }
+        Cow::Owned(clean + &text[copied..])
+    }
+
+    /// One short line, safe for a terminal, a header or a log.
+    pub fn line(&self, text: &str, max_chars: usize) -> String {
+        one_line(&self.text(text), max_chars)
+    }
+
+    pub fn value(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) => self.text(text).into(),
+            Value::Number(number) if self.finds_secret_in(&number.to_string()) => self.text(&number.to_string()).into(),
+            Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, value)| (self.text(key), self.value(value))).collect(),
+            other => other.clone(),
+        }
+    }
+
+    /// The start of a value, as JSON.
+    pub fn preview(&self, value: &Value) -> String {
+        self.line(&value.to_string(), PREVIEW_CHARS)
+    }
+}
+
+fn forms(secret: &str) -> Vec<String> {
+    let as_json = |text: &str| {
+        let quoted = Value::from(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let json = as_json(secret);
+    let unicode_escaped = |is_escaped: fn(char) -> bool| {
+        let escape = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        json.chars().map(|c| if is_escaped(c) { escape(c) } else { c.to_string() }).collect::<String>()
+    };
+    let percent = utf8_percent_encode(secret, URL_COMPONENT).to_string();
+    let html = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+    let mut forms = vec![
+        secret.to_owned(),
+        as_json(&json),
+        json.replace('/', "\\/"),
+        unicode_escaped(|c| !c.is_ascii()),
+        unicode_escaped(|c| "<>&".contains(c)),
+        percent.replace("%2F", "/"),
+        url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
+        percent,
+        json,
+        html,
+    ];
+    // Inside longer base64, such as Basic credentials, a secret has three alignments. Its edges depend on its neighbours.
+    for offset in 0..3 {
+        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret.as_bytes()].concat());
+        let core = &encoded[(offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6];
+        if core.len() >= SHORTEST_BASE64 {
+            forms.extend([core.to_owned(), core.replace('+', "-").replace('/', "_")]);
+        }
+    }
+    forms
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn redactor(values: &[&str]) -> Redactor {
+        let mut secrets = Secrets::default();
+        values.iter().for_each(|value| secrets.add(value));
+        Redactor::new(&secrets)
+    }
+
+    #[test]
+    fn echoed_forms_are_found() {
+        let redactor = redactor(&["Bearer s3/cr\"et+é"]);
+        for echo in
+            ["s3/cr\"et+é", r#"s3\/cr\"et+é"#, r#"s3/cr\"et+\u00e9"#, "s3%2Fcr%22et%2B%C3%A9", "s3%2fcr%22et%2b%c3%a9"]
+        {
+            assert_eq!(redactor.text(&format!("got {echo}.")), "got [redacted].");
+        }
+        for user in ["a", "ab", "abc"] {
+            assert!(redactor.finds_secret_in(&STANDARD_NO_PAD.encode(format!("{user}:s3/cr\"et+é"))));
+        }
+    }
+
+    #[test]
+    fn overlapping_secrets_leave_nothing() {
+        assert_eq!(redactor(&["abcdef", "defghi"]).text("<abcdefghi>"), "<[redacted]>");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_cut_line_shows_no_part_of_a_secret(secret in "[G-Z]{8,40}", before in "[0-9 ]{0,60}", cut in 0..80_usize) {
+            let line = redactor(&[&secret]).line(&format!("{before}{secret}"), cut);
+            prop_assert!(!line.contains(char::is_uppercase), "{}", line);
+        }
+    }
+}

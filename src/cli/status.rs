@@ -1,0 +1,148 @@
+//! `skillwatch status`.
+
+use anstream::println;
+use anyhow::bail;
+use chrono::{DateTime, Utc};
+use clap::Args;
+use serde_json::json;
+
+use super::look::{self, or_dash, paint};
+use super::{Config, Exit, print_json};
+use crate::daemon::control::{self, Answer, Overview, Request, SkillReport};
+use crate::store::{EventRow, ProbeRow};
+use crate::text::{self, count, one_line};
+use crate::wire::{Metrics, Record};
+
+#[derive(Args)]
+pub struct Options {
+    /// Show this skill in depth
+    skill: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
+    let request = options.skill.clone().map_or(Request::Overview, Request::Skill);
+    match control::ask(&config.state_dir()?, &request).await? {
+        Answer::Overview(overview) if options.json => print_json(&overview)?,
+        Answer::Skill(report) if options.json => print_json(&json!({"skills": [report]}))?,
+        Answer::Overview(overview) => print_overview(overview),
+        Answer::Skill(report) => print_skill(&report),
+        _ => bail!("the daemon answered something else"),
+    }
+    Ok(Exit::Fine)
+}
+
+fn age(since: DateTime<Utc>) -> String {
+    text::duration(std::time::Duration::from_secs((Utc::now() - since).num_seconds().max(1).cast_unsigned()))
+}
+
+fn percent(rate: f64) -> String {
+    format!("{:.0}%", (rate * 100.0).floor())
+}
+
+/// The worst first.
+pub fn table(mut records: Vec<Record>) -> String {
+    records.sort_by_key(|record| (std::cmp::Reverse(record.status.max(crate::wire::Status::Unknown)), record.status));
+    let row = |record: Record| {
+        let Metrics { success_rate, latency_p50_ms, .. } = record.metrics;
+        let (success, latency) = (or_dash(success_rate.map(percent)), or_dash(latency_p50_ms.map(text::millis)));
+        let why = look::why(record.reason, &record.message);
+        [look::status(record.status), record.skill, or_dash(record.score), success, latency, age(record.since), why]
+    };
+    look::table(["STATUS", "SKILL", ">SCORE", ">PASSED", ">MEDIAN", ">FOR", "WHY"], records.into_iter().map(row))
+}
+
+fn print_overview(Overview { skills, daemon }: Overview) {
+    let tally: Vec<_> = look::tally(skills.iter().map(|record| record.status)).into_iter().rev().collect();
+    match skills.len() {
+        0 => println!("No skills are watched. Add a probe file or a server, and reload."),
+        total => println!("{}\n\n{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
+    }
+    println!(
+        "{}",
+        paint(
+            look::FAINT,
+            format_args!("node {}, up for {}, publishing at {}", daemon.node, age(daemon.started), daemon.nats)
+        )
+    );
+    let waiting =
+        (daemon.undelivered_mail > 0).then(|| format!("{} not delivered yet", count(daemon.undelivered_mail, "mail")));
+    daemon
+        .troubles
+        .iter()
+        .chain(&waiting)
+        .for_each(|trouble| println!("{} {trouble}", paint(look::WARNING, "warning:")));
+}
+
+fn print_skill(SkillReport { record, factors, about, metadata, history }: &SkillReport) {
+    let version = record.version.as_ref().map(|version| format!(" {}", one_line(version, 40))).unwrap_or_default();
+    println!(
+        "{}{version}  {} for {}",
+        paint(look::STRONG, &record.skill),
+        look::status(record.status),
+        age(record.since)
+    );
+    if record.reason.is_some() {
+        println!("{}", look::why(record.reason, &record.message));
+    }
+
+    let Metrics { samples, success_rate, latency_p50_ms, latency_p95_ms, .. } = record.metrics;
+    let measured = [
+        (
+            "score",
+            record.score.map(|score| {
+                format!(
+                    "{score}, from success {:.2}, speed {:.2} and steadiness {:.2}",
+                    factors.success, factors.speed, factors.steadiness
+                )
+            }),
+        ),
+        (
+            "passed",
+            success_rate.map(|rate| format!("{} of the last {}", percent(rate), count(samples as usize, "probe"))),
+        ),
+        (
+            "latency",
+            latency_p50_ms
+                .zip(latency_p95_ms)
+                .map(|(p50, p95)| format!("{} median, {} at p95", text::millis(p50), text::millis(p95))),
+        ),
+        (
+            "probes",
+            (!history.probes.is_empty())
+                .then(|| format!("{} {}", strip(&history.probes), paint(look::FAINT, "newest"))),
+        ),
+    ];
+    let measured = measured.into_iter().filter_map(|(label, fact)| Some((label.to_owned(), fact?)));
+    let metadata = metadata.iter().map(|(key, value)| (one_line(key, 30), one_line(&value.to_string(), 200)));
+    let rows =
+        measured.chain(about.iter().cloned()).chain(metadata).map(|(label, fact)| [paint(look::FAINT, label), fact]);
+    println!("\n{}", look::table(["", ""], rows));
+
+    if !history.events.is_empty() {
+        println!("\n{}", look::table(["WHEN", "BECAME", "WHY"], history.events.iter().map(event_row)));
+    }
+}
+
+fn strip(probes: &[ProbeRow]) -> String {
+    let mark = |probe: &ProbeRow| match probe.outcome.as_str() {
+        "pass" => paint(look::GOOD, '·'),
+        "fail" => paint(look::BAD, '✗'),
+        "drift" => paint(look::WARNING, '!'),
+        _ => paint(look::FAINT, '?'),
+    };
+    probes.iter().rev().map(mark).collect()
+}
+
+fn event_row(EventRow { record, changes }: &EventRow) -> [String; 3] {
+    if changes.is_empty() {
+        return [look::local_time(record.at), look::status(record.status), look::why(record.reason, &record.message)];
+    }
+    let lines: Vec<_> = changes
+        .iter()
+        .map(|change| format!("{} {}: {}", look::severity(change.severity), change.path, change.message))
+        .collect();
+    [look::local_time(record.at), paint(look::WARNING, "~ different"), lines.join("\n")]
+}

@@ -1,0 +1,88 @@
+//! What a router links: skill health in memory, kept current from NATS.
+//!
+//! ```no_run
+//! # async fn route() -> Result<(), Box<dyn std::error::Error>> {
+//! let health = skillwatch::client::Client::connect("nats://127.0.0.1:14222").await?;
+//! let best_first = health.rank(["search", "search_backup"]);
+//! # Ok(()) }
+//! ```
+
+mod feed;
+mod view;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use async_nats;
+#[cfg(feature = "daemon")]
+pub(crate) use feed::next_connect;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+pub use view::{Standing, View};
+
+use crate::wire::Names;
+
+/// How long a new client waits for the first full view before it starts with every skill unknown.
+const FIRST_VIEW_WAIT: Duration = Duration::from_secs(3);
+
+/// Cheap to clone. The watch ends when the last clone is dropped.
+#[derive(Clone)]
+pub struct Client {
+    view: watch::Receiver<View>,
+    _feed: Arc<AbortOnDrop>,
+}
+
+struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Client {
+    /// Connects without credentials. A server that is down is no error: the client keeps trying.
+    pub async fn connect(url: &str) -> Result<Self, async_nats::ConnectError> {
+        let options = async_nats::ConnectOptions::new().name("skillwatch client").retry_on_initial_connect();
+        Ok(Self::over(options.connect(url).await?, Names::default()).await)
+    }
+
+    /// Uses a connection of your own, for credentials, TLS or another prefix.
+    pub async fn over(nats: async_nats::Client, names: Names) -> Self {
+        let (sender, view) = watch::channel(View::default());
+        let (loaded, mut has_loaded) = watch::channel(false);
+        let feed = tokio::spawn(feed::Feed { nats, names, view: sender, loaded }.run());
+        let client = Self { view, _feed: Arc::new(AbortOnDrop(feed.abort_handle())) };
+        let _ = tokio::time::timeout(FIRST_VIEW_WAIT, has_loaded.wait_for(|loaded| *loaded)).await;
+        client
+    }
+
+    /// How a skill stands. Reads memory only.
+    pub fn lookup(&self, skill: &str) -> Standing {
+        self.view.borrow().lookup(skill, Instant::now())
+    }
+
+    /// The candidates worth calling: normal, then unknown, then degraded, each group in the order given.
+    ///
+    /// Faulty skills are dropped. When no daemon is alive, those last seen faulty come last instead.
+    pub fn rank<T: AsRef<str>>(&self, candidates: impl IntoIterator<Item = T>) -> Vec<T> {
+        self.view.borrow().rank(candidates, Instant::now())
+    }
+
+    /// The name of every skill with a record, sorted.
+    pub fn skills(&self) -> Vec<String> {
+        let mut skills: Vec<_> = self.view.borrow().skills().map(String::from).collect();
+        skills.sort();
+        skills
+    }
+
+    /// Whether any daemon's heartbeat is current.
+    pub fn is_live(&self) -> bool {
+        self.view.borrow().has_live_node(Instant::now())
+    }
+
+    /// Waits until a lookup may give a new answer. Heartbeats expire silently, so it waits a second at most.
+    pub async fn changed(&mut self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.view.changed()).await;
+    }
+}

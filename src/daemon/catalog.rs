@@ -1,0 +1,79 @@
+//! The skills and listings that the daemon watches, kept in step with the files and with what sources list.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::probe::{Family, Learned};
+use crate::registry::{Known, Registry, Source};
+use crate::spec::{Listing, Plan, Skill};
+
+#[derive(Clone)]
+pub enum Work {
+    Skill(Arc<Skill>, Option<Arc<Family>>),
+    Listing(Arc<Source>),
+}
+
+/// What the engine has to be told.
+#[derive(Default)]
+pub struct Difference {
+    pub plans: Vec<Arc<Plan>>,
+    pub removed: Vec<Arc<str>>,
+}
+
+pub struct Catalog {
+    pub registry: Registry,
+    pub work: HashMap<Arc<str>, Work>,
+    /// Only for skills that have taught something.
+    pub learned: HashMap<String, Learned>,
+    /// By listing id.
+    pub known: HashMap<String, Known>,
+    members: HashMap<String, Vec<Arc<str>>>,
+}
+
+impl Catalog {
+    pub fn new(registry: Registry, learned: HashMap<String, Learned>, known: HashMap<String, Known>) -> Self {
+        Self { registry, work: HashMap::new(), learned, known, members: HashMap::new() }
+    }
+
+    /// Takes up `registry` as it now is.
+    pub fn rebuild(&mut self) -> Difference {
+        let before = std::mem::take(&mut self.work);
+        self.members.clear();
+        let mut plans = Vec::new();
+        for skill in std::mem::take(&mut self.registry.skills) {
+            plans.push(skill.plan.clone());
+            self.work.insert(skill.plan.id.clone(), Work::Skill(skill, None));
+        }
+        for source in self.registry.sources.clone() {
+            plans.extend(self.regroup(&source).plans);
+        }
+        Difference { plans, removed: before.into_keys().filter(|id| !self.work.contains_key(id)).collect() }
+    }
+
+    /// `None` if the source lists what it did before.
+    pub fn take_listing(&mut self, source: &Arc<Source>, listing: &Listing, now: i64) -> Option<Difference> {
+        let id = source.listing_id();
+        let known = self.known.get(&id).unwrap_or(&Known::default()).updated(listing, now);
+        if self.known.get(&id) == Some(&known) {
+            return None;
+        }
+        self.known.insert(id, known);
+        Some(self.regroup(source))
+    }
+
+    fn regroup(&mut self, source: &Arc<Source>) -> Difference {
+        let id = source.listing_id();
+        let group = self.registry.group(source, self.known.get(&id));
+        self.work.insert(group.listing.id.clone(), Work::Listing(source.clone()));
+        let mut plans = vec![group.listing];
+        for skill in group.skills {
+            plans.push(skill.plan.clone());
+            self.work.insert(skill.plan.id.clone(), Work::Skill(skill, Some(group.family.clone())));
+        }
+        let members: HashSet<_> = plans.iter().map(|plan| plan.id.clone()).collect();
+        let mut removed = self.members.insert(id, members.iter().cloned().collect()).unwrap_or_default();
+        removed.retain(|id| !members.contains(id));
+        removed.iter().for_each(|id| drop(self.work.remove(id)));
+        Difference { plans, removed }
+    }
+}

@@ -1,0 +1,157 @@
+//! The Unix socket in `state_dir`, by which commands reach the daemon: one JSON request, one JSON answer.
+
+use std::fs::{File, Permissions};
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::check::ProbeResult;
+use crate::engine::Factors;
+use crate::store::History;
+use crate::wire::Record;
+
+const SOCKET: &str = "control.sock";
+const LARGEST_REQUEST: u64 = 4 << 20;
+const REQUEST_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Ping,
+    Overview,
+    Skill(String),
+    /// Names or patterns; none means all.
+    Probe(Vec<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Pong,
+    Overview(Overview),
+    Skill(Box<SkillReport>),
+    Probe(Vec<ProbeResult>),
+    Refused(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub skills: Vec<Record>,
+    pub daemon: DaemonReport,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DaemonReport {
+    pub node: String,
+    pub started: DateTime<Utc>,
+    pub nats: String,
+    pub missed_probes: u64,
+    pub undelivered_mail: usize,
+    /// What is wrong with the daemon itself, in sentences.
+    pub troubles: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SkillReport {
+    #[serde(flatten)]
+    pub record: Record,
+    pub factors: Factors,
+    /// Labelled facts from its definition.
+    pub about: Vec<(String, String)>,
+    pub metadata: Map<String, Value>,
+    pub history: History,
+}
+
+pub type Query = (Request, oneshot::Sender<Answer>);
+
+/// Puts a request to the daemon's loop, from inside the process.
+pub async fn put(queries: &mpsc::Sender<Query>, request: Request) -> Option<Answer> {
+    let (sender, answer) = oneshot::channel();
+    queries.send((request, sender)).await.ok()?;
+    answer.await.ok()
+}
+
+/// A socket's path may have about 100 bytes, so on Linux it is reached through its open folder.
+fn socket_path(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {
+    let folder = File::open(state_dir)?;
+    let base = if cfg!(target_os = "linux") {
+        format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+    } else {
+        state_dir.to_owned()
+    };
+    Ok((base.join(SOCKET), folder))
+}
+
+/// Call it with the folder's lock held: a socket that is there is then a dead daemon's.
+pub fn listen(state_dir: &Path) -> anyhow::Result<UnixListener> {
+    let bind = || {
+        let (path, _folder) = socket_path(state_dir)?;
+        let _ = std::fs::remove_file(&path);
+        let listener = UnixListener::bind(&path)?;
+        std::fs::set_permissions(&path, Permissions::from_mode(0o660)).map(|()| listener)
+    };
+    bind().with_context(|| format!("cannot create {}", state_dir.join(SOCKET).display()))
+}
+
+pub async fn serve(listener: UnixListener, queries: mpsc::Sender<Query>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(answer(stream, queries.clone()))),
+            // Out of descriptors, most likely.
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn answer(mut stream: UnixStream, queries: mpsc::Sender<Query>) -> anyhow::Result<()> {
+    let mut request = Vec::new();
+    tokio::time::timeout(REQUEST_WAIT, (&mut stream).take(LARGEST_REQUEST).read_to_end(&mut request)).await??;
+    let answer = match serde_json::from_slice(&request) {
+        Ok(request) => put(&queries, request).await.context("stopping")?,
+        Err(_) => {
+            Answer::Refused("the daemon does not know this request; restart it, so that both are one release".into())
+        }
+    };
+    Ok(stream.write_all(&serde_json::to_vec(&answer)?).await?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(String);
+
+/// Puts a request to the daemon that runs on `state_dir`.
+pub async fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Answer> {
+    let exchange = async {
+        let (path, _folder) = socket_path(state_dir)?;
+        let mut stream = UnixStream::connect(path).await?;
+        stream.write_all(&serde_json::to_vec(request)?).await?;
+        stream.shutdown().await?;
+        let mut answer = Vec::new();
+        stream.read_to_end(&mut answer).await?;
+        std::io::Result::Ok(serde_json::from_slice(&answer)?)
+    };
+    // A probe takes as long as its skill does.
+    let limit = if matches!(request, Request::Probe(_)) { Duration::MAX } else { 3 * REQUEST_WAIT };
+    let folder = state_dir.display();
+    match tokio::time::timeout(limit, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(Answer::Refused(why)) => Err(anyhow!(why)),
+        Ok(answer) => Ok(answer),
+        Err(error) => Err(anyhow!(Unreachable(match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused =>
+                format!("no daemon is running on {folder}; start one with `skillwatch run`"),
+            ErrorKind::PermissionDenied =>
+                format!("you may not use the daemon on {folder}; use sudo, or join the group that owns that folder"),
+            _ => format!("the daemon on {folder} did not answer: {error}"),
+        }))),
+    }
+}

@@ -1,0 +1,245 @@
+//! The state that the daemon's one loop owns. It feeds the engine and carries out its effects, and never waits.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::catalog::{Catalog, Difference, Work};
+use super::clock::Clock;
+use crate::alert::{self, Mail, Outbox, Policy, Route};
+use crate::check::{Observation, ProbeResult, Verdict};
+use crate::engine::{Effect, Engine, Job, State};
+use crate::probe::{Learned, Order, Prober};
+use crate::publish::Publisher;
+use crate::spec::Listing;
+use crate::store::{ProbeRow, Store, Write};
+use crate::wire::{Record, Status};
+
+/// A small fleet is stored every second, and a large one in turns. A change of status is stored at once.
+const STATES_SAVED_PER_TICK: usize = 100;
+
+pub struct Core {
+    pub node: String,
+    pub clock: Clock,
+    pub engine: Engine,
+    pub catalog: Catalog,
+    pub prober: Arc<Prober>,
+    pub policy: Policy,
+    pub store: Store,
+    pub publisher: Publisher,
+    pub outbox: Outbox,
+    /// Gets the mail in place of the outbox.
+    pub mail_tap: Option<mpsc::UnboundedSender<Mail>>,
+    pub probes: JoinSet<Finished>,
+    pub writes_under_way: usize,
+    /// Those who wait for a skill's next demanded probe.
+    pub waiting: HashMap<Arc<str>, Vec<oneshot::Sender<ProbeResult>>>,
+    /// From the last run, for skills not yet taken up.
+    pub saved_states: HashMap<String, State>,
+    pub started: i64,
+    pub reload_trouble: Option<String>,
+}
+
+pub struct Finished {
+    job: Job,
+    observation: Observation,
+    learned: Option<Learned>,
+    listing: Option<Arc<Listing>>,
+}
+
+impl Core {
+    /// Takes up the catalog's registry, at the start or after a reload.
+    pub fn adopt_registry(&mut self) {
+        let registry = &self.catalog.registry;
+        let settings = &registry.settings;
+        self.prober = Arc::new(registry.prober(&self.prober));
+        self.engine.handle_limits(settings.concurrency, settings.sampling);
+        self.policy.group_wait_ms = settings.alerts.group_wait.millis();
+        self.outbox.set_route(Route::new(settings, registry.redactor.clone()));
+
+        let difference = self.catalog.rebuild();
+        self.apply(difference);
+        let Catalog { work, known, learned, .. } = &mut self.catalog;
+        learned.retain(|id, _| work.contains_key(id.as_str()));
+        for (id, _) in known.extract_if(|id, _| !work.contains_key(id.as_str())) {
+            self.store.write(Write::Listing(id, None));
+        }
+        // Deleted while the daemon was down.
+        for (id, _) in std::mem::take(&mut self.saved_states) {
+            self.policy.handle_removal(self.clock.now(), &id);
+            self.store.write(Write::Forget(id.into()));
+        }
+    }
+
+    fn apply(&mut self, Difference { plans, removed }: Difference) {
+        for id in removed {
+            self.engine.handle_removal(&id);
+            self.catalog.learned.remove(&*id);
+            self.waiting.remove(&id);
+            self.store.write(Write::Forget(id));
+        }
+        self.engine.handle_plans(self.clock.now(), plans, |id| self.saved_states.remove(id));
+    }
+
+    /// When [`Core::advance`] next has something to do.
+    pub fn next_deadline(&self) -> Option<i64> {
+        self.engine.poll_timeout().into_iter().chain(self.policy.poll_timeout()).min()
+    }
+
+    /// Does all that is due. Call it after every input.
+    pub fn advance(&mut self) {
+        let now = self.clock.now();
+        self.engine.handle_timeout(now);
+        while let Some(job) = self.engine.poll_job(now) {
+            self.start(job);
+        }
+        self.carry_out_effects();
+        self.send_mail(now);
+    }
+
+    pub fn tick(&mut self) {
+        if let Some(jump_ms) = self.clock.take_jump() {
+            tracing::warn!("the clock jumped by {} s, or the machine slept; scheduling starts over", jump_ms / 1000);
+            self.engine.handle_clock_jump(self.clock.now(), jump_ms);
+        }
+        self.engine.handle_tick(self.clock.now());
+        self.publisher.pulse();
+        self.save_states(STATES_SAVED_PER_TICK);
+    }
+
+    pub fn save_states(&mut self, most: usize) {
+        for (id, state) in std::iter::from_fn(|| self.engine.poll_unsaved()).take(most) {
+            self.store.write(Write::State(id, Box::new(state)));
+        }
+    }
+
+    fn start(&mut self, job: Job) {
+        let (prober, work) = (self.prober.clone(), self.catalog.work.get(&job.plan.id).cloned());
+        let before = self.catalog.learned.get(&*job.plan.id).cloned().unwrap_or_default();
+        if job.plan.writes {
+            // If the daemon dies now, the next one must know that this call was made.
+            self.writes_under_way += 1;
+            self.save_state(&job.plan.id);
+        }
+        self.probes.spawn(async move {
+            let (mut learned, mut listing, is_demanded) = (before.clone(), None, job.is_demanded());
+            let probe = async {
+                match &work {
+                    Some(Work::Skill(skill, family)) => {
+                        prober.probe(Order { skill, family: family.as_deref(), is_demanded }, &mut learned).await
+                    }
+                    Some(Work::Listing(source)) => {
+                        let (observation, listed) = Box::pin(prober.list(&source.server)).await;
+                        listing = listed;
+                        observation
+                    }
+                    None => Verdict::Inconclusive("it is no longer configured".into()).into(),
+                }
+            };
+            let crashed =
+                |_| Verdict::Inconclusive("skillwatch crashed while probing it; please report that".into()).into();
+            let observation = AssertUnwindSafe(probe).catch_unwind().await.unwrap_or_else(crashed);
+            Finished { job, observation, learned: (learned != before).then_some(learned), listing }
+        });
+    }
+
+    pub fn finish(&mut self, Finished { job, observation, learned, listing }: Finished) {
+        let (now, id, is_demanded) = (self.clock.now(), job.plan.id.clone(), job.is_demanded());
+        self.writes_under_way -= usize::from(job.plan.writes);
+        if !self.engine.handle_observation(now, job, &observation) {
+            return;
+        }
+        let (outcome, message) = (observation.verdict.outcome(), observation.verdict.message());
+        tracing::debug!(skill = &*id, %outcome, latency_ms = observation.latency_ms, "probed {id}: {outcome} {message}");
+        let message = (!message.is_empty()).then(|| message.to_owned());
+        self.store.write(Write::Probe(
+            id.clone(),
+            ProbeRow { at: now, outcome: outcome.to_string(), latency_ms: observation.latency_ms, message },
+        ));
+        if let Some(learned) = learned {
+            self.store.write(Write::Learned(id.clone(), Box::new(learned.clone())));
+            self.catalog.learned.insert(id.to_string(), learned);
+        }
+        if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
+            && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
+        {
+            let known = self.catalog.known.get(&*id).map(|known| known.redacted(&self.prober.redactor));
+            self.store.write(Write::Listing(id.to_string(), known));
+            self.apply(difference);
+        }
+        if is_demanded {
+            // Whoever asked may look at the status next.
+            self.carry_out_effects();
+            self.waiting
+                .remove(&id)
+                .into_iter()
+                .flatten()
+                .for_each(|waiter| drop(waiter.send(ProbeResult::new(&id, &observation))));
+        }
+    }
+
+    pub fn carry_out_effects(&mut self) {
+        let now = self.clock.now();
+        while let Some(effect) = self.engine.poll_effect() {
+            self.publisher.publish(&effect);
+            match effect {
+                Effect::Status(record) => {
+                    self.policy.handle_record(now, &record);
+                    // The first record after a start repeats what was stored.
+                    if record.since == record.at && record.previous.is_some() {
+                        log_change(&record);
+                        let skill = record.skill.clone();
+                        self.store.write(Write::Status(Box::new(record)));
+                        self.save_state(&skill);
+                    }
+                }
+                Effect::Refresh(record) => self.policy.handle_record(now, &record),
+                Effect::Drift(drift) => {
+                    let skill = drift.record.skill.clone();
+                    self.store.write(Write::Drift(Box::new(drift)));
+                    self.save_state(&skill);
+                }
+                Effect::Removed(id) => self.policy.handle_removal(now, &id),
+            }
+        }
+    }
+
+    fn save_state(&self, id: &str) {
+        if let Some(state) = self.engine.state(id) {
+            self.store.write(Write::State(id.into(), Box::new(state.clone())));
+            self.store.flush();
+        }
+    }
+
+    fn send_mail(&mut self, now: i64) {
+        let settings = &self.catalog.registry.settings;
+        let is_wanted =
+            self.mail_tap.is_some() || settings.alerts.smtp.is_some() || settings.require("alerts").is_err();
+        let Some(notices) = self.policy.poll_notices(now).filter(|_| is_wanted) else { return };
+        match (alert::render(Mail::new_id(), now, &self.node, &notices), &self.mail_tap) {
+            (Ok(mail), Some(tap)) => drop(tap.send(mail)),
+            (Ok(mail), None) => {
+                self.store.write(Write::Mail(vec![mail.clone()], self.policy.told().clone()));
+                self.store.flush();
+                self.outbox.push(mail);
+            }
+            (Err(error), _) => tracing::error!("cannot write a mail: {error}"),
+        }
+    }
+}
+
+fn log_change(record: &Record) {
+    let Record { skill, status, message, .. } = record;
+    let (previous, reason) = (record.previous.map(tracing::field::display), record.reason.map(tracing::field::display));
+    match status {
+        Status::Normal if record.previous == Some(Status::Unknown) => {
+            tracing::debug!(skill, %status, previous, "{skill} is normal")
+        }
+        Status::Normal => tracing::info!(skill, %status, previous, "{skill} is normal again"),
+        _ => tracing::warn!(skill, %status, previous, reason, "{skill} is {status}: {message}"),
+    }
+}

@@ -1,0 +1,63 @@
+//! The daemon's NATS side as one unit, which a reload can replace: the private server, the connections, the writer.
+
+use std::path::Path;
+
+use async_nats::Client;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::publish::{PrivateServer, Publisher};
+use crate::registry::Registry;
+use crate::spec::Nats;
+
+/// A task that ends only when told to.
+struct Task(CancellationToken, JoinHandle<()>);
+
+pub struct Messaging {
+    pub settings: Nats,
+    /// For probing NATS skills. `Err` says why there is none.
+    pub client: Result<Client, String>,
+    /// In the order they are stopped in.
+    tasks: Vec<Task>,
+}
+
+impl Messaging {
+    /// Fails only if a private server is wanted and cannot be started.
+    pub async fn start(registry: &Registry, state_dir: &Path, publisher: &Publisher) -> anyhow::Result<Self> {
+        let settings = &registry.settings;
+        let mut private = None;
+        if settings.nats.is_private() && settings.require("nats").is_ok() {
+            let server = PrivateServer::prepare(&settings.nats, state_dir)?;
+            private = Some((server.start().await?, server));
+        }
+        let (mut tasks, stop) = (Vec::new(), CancellationToken::new());
+        let connected = publisher
+            .connect(settings, registry.redactor.clone(), private.as_ref().map(|(_, server)| server), stop.clone())
+            .await;
+        let client = connected.map(|(client, writer)| {
+            tasks.push(Task(stop, tokio::spawn(writer)));
+            client
+        });
+        if let Some((running, server)) = private {
+            let stop = CancellationToken::new();
+            tasks.push(Task(stop.clone(), tokio::spawn(server.supervise(running, stop))));
+        }
+        Ok(Self { settings: settings.nats.clone(), client, tasks })
+    }
+
+    /// Whether `registry` needs a new one. Key files are read on connecting, so a rotated one needs it too.
+    pub fn is_outdated_by(&self, registry: &Registry) -> bool {
+        self.settings != registry.settings.nats || self.client.is_err() || self.settings.creds_file.is_some()
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.tasks.iter().any(|task| task.1.is_finished())
+    }
+
+    pub async fn stop(&mut self) {
+        for Task(stop, task) in self.tasks.drain(..) {
+            stop.cancel();
+            let _ = task.await;
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! One skill inside the engine: its evidence, what was last published, and when it is probed next.
+
+use std::sync::Arc;
+
+use chrono::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::gate::Lane;
+use super::health::{Health, Urge};
+use super::pace::Pace;
+use super::score::Factors;
+use crate::check::{Failure, Verdict};
+use crate::spec::{Cadence, Plan, Role};
+use crate::wire::{FORMAT_VERSION, Lifecycle, Reason, Record, Status};
+
+/// The most extra probes that may be owed. Each lengthens the routine interval by a sixtieth until it is repaid.
+const MOST_DEBT: f64 = 60.0;
+const MOST_DEBT_FOR_OTHER: f64 = 45.0;
+const LONGEST_RETRY_AFTER_MS: i64 = 3_600_000;
+/// How much of a `Retry-After` may pass with the status unchanged.
+const LONGEST_TRUSTED_WAIT_MS: i64 = 300_000;
+const STALE_AFTER_INTERVALS: i64 = 3;
+const STALE_GRACE_MS: i64 = 2000;
+
+/// What survives a restart. Stored as JSON: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub(super) health: Health,
+    /// Why its server is down, if it is.
+    pub(super) server_outage: Option<Failure>,
+    pub(super) status: Status,
+    pub(super) reason: Option<Reason>,
+    pub(super) previous: Option<Status>,
+    pub(super) since: i64,
+    pub(super) subject: u32,
+    pub(super) debt: f64,
+    /// No probe before then: the skill asked for that.
+    pub(super) not_before: i64,
+    pub(super) last_started: Option<i64>,
+    /// Identifies the changes last announced.
+    pub(super) announced: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Idle,
+    Queued,
+    Running,
+}
+
+/// Why a probe is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Routine,
+    Extra,
+    /// Someone asked, and waits for the result.
+    Demand,
+}
+
+pub struct Entry {
+    pub plan: Arc<Plan>,
+    pub state: State,
+    pub activity: Activity,
+    pub lane: Lane,
+    /// Of the probe that is due, queued or running.
+    pub occasion: Occasion,
+    pub due: Option<i64>,
+    pub next_cron_run: Option<i64>,
+    /// Asked for while a probe was running.
+    pub is_demanded: bool,
+    /// Added once to the interval, to move from the crowded start to a phase of its own.
+    pub phase_shift_ms: i64,
+    pub published_score: Option<u8>,
+    pub probes_since_scored: u8,
+    pub is_unsaved: bool,
+}
+
+impl Entry {
+    pub fn new(plan: Arc<Plan>, state: State) -> Self {
+        Self {
+            plan,
+            state,
+            activity: Activity::Idle,
+            lane: Lane::default(),
+            occasion: Occasion::Routine,
+            due: None,
+            next_cron_run: None,
+            is_demanded: false,
+            phase_shift_ms: 0,
+            published_score: None,
+            probes_since_scored: 0,
+            is_unsaved: false,
+        }
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.plan.role != Role::Listing { is_published: false }
+    }
+
+    pub fn pace(&self, now: i64, sampling_cycle_ms: i64) -> Pace {
+        let interval_ms = match &self.plan.cadence {
+            Cadence::Every(interval_ms) => *interval_ms,
+            Cadence::Sampled => sampling_cycle_ms,
+            // The gap between the next two runs, as the one to the next may be a moment.
+            Cadence::Cron(calendar) => {
+                let next = calendar.next_after(now);
+                next.and_then(|next| Some(calendar.next_after(next)? - next)).unwrap_or(i64::from(i32::MAX))
+            }
+        };
+        Pace { interval_ms }
+    }
+
+    pub fn assess(&self, now: i64) -> (Status, Option<Reason>) {
+        let State { health, server_outage, .. } = &self.state;
+        match (self.plan.hold.as_ref().map(|hold| hold.reason), server_outage.as_ref().or(health.outage())) {
+            (Some(Reason::Disabled), _) => (Status::Unknown, Some(Reason::Disabled)),
+            (Some(reason @ (Reason::Removed | Reason::Schema)), _) => (Status::Faulty, Some(reason)),
+            (_, Some(failure)) => (Status::Faulty, Some(failure.reason)),
+            (Some(reason), None) => (Status::Unknown, Some(reason)),
+            (None, None) => health.assess(now),
+        }
+    }
+
+    /// Keeps the evidence from going stale until a few more probes are overdue.
+    pub fn refresh_evidence(&mut self, now: i64, pace: Pace) {
+        let overdue = match &self.plan.cadence {
+            Cadence::Cron(calendar) => {
+                let runs = std::iter::successors(Some(now), |after| calendar.next_after(*after));
+                runs.take(STALE_AFTER_INTERVALS as usize).last().unwrap_or(now)
+            }
+            _ => now + STALE_AFTER_INTERVALS * pace.interval_ms,
+        };
+        let asked_wait = (self.state.not_before - now).clamp(0, LONGEST_TRUSTED_WAIT_MS);
+        self.state.health.fresh_until = overdue + asked_wait + self.plan.timeout_ms + STALE_GRACE_MS;
+    }
+
+    pub fn note_retry_after(&mut self, now: i64, verdict: &Verdict) {
+        if let Verdict::Fail(failure) = verdict
+            && let Some(wait_ms) = failure.retry_after_ms
+        {
+            self.state.not_before = now + wait_ms.min(LONGEST_RETRY_AFTER_MS);
+        }
+    }
+
+    /// Takes on the debt for one extra probe, if there is room for it.
+    fn borrow_up_to(&mut self, most_debt: f64) -> bool {
+        let has_room = self.state.debt + 1.0 <= most_debt;
+        self.state.debt += f64::from(u8::from(has_room));
+        has_room
+    }
+
+    pub fn borrow_probe(&mut self) -> bool {
+        self.borrow_up_to(MOST_DEBT_FOR_OTHER)
+    }
+
+    /// Settles the debt for the probe just made, and plans the next. Also gives the routine probes that were missed.
+    pub fn plan_next(&mut self, now: i64, slot: i64, pace: Pace) -> (Option<(i64, Occasion)>, u64) {
+        let may_probe = self.state.not_before <= now && self.plan.hold.is_none();
+        let is_extra_due = match self.state.health.urge(&self.plan).filter(|_| may_probe) {
+            Some(Urge::Failures) => self.borrow_up_to(MOST_DEBT),
+            Some(Urge::Other) => self.borrow_probe(),
+            None => false,
+        };
+        if is_extra_due {
+            return (Some((now + pace.reprobe_ms(), Occasion::Extra)), 0);
+        }
+        let state = &mut self.state;
+        let Cadence::Every(interval_ms) = self.plan.cadence else {
+            // A calendar cannot be stretched, so there the debt wears off with time.
+            state.debt = (state.debt - (pace.interval_ms as f64 / 600_000.0).max(1.0)).max(0.0);
+            return (None, 0);
+        };
+        let stretch = state.debt / MOST_DEBT;
+        state.debt -= stretch;
+        let due = slot + (interval_ms as f64 * (1.0 + stretch)) as i64 + std::mem::take(&mut self.phase_shift_ms);
+        let missed = if due < now { (now - due) / interval_ms + 1 } else { 0 };
+        let due = (due + missed * interval_ms).max(state.not_before);
+        (self.plan.hold.is_none().then_some((due, Occasion::Routine)), missed as u64)
+    }
+
+    /// With no node, epoch or sequence number yet.
+    pub fn record(&self, now: i64) -> (Record, Factors) {
+        let State { health, status, reason, previous, since, .. } = &self.state;
+        let (metrics, factors) = health.measure(&self.plan);
+        let message = match (&self.plan.hold, &self.state.server_outage) {
+            (Some(hold), _) if Some(hold.reason) == *reason => hold.message.clone(),
+            (_, Some(failure)) => format!("its server is down: {}", failure.message),
+            _ => health.explain(*reason, &self.plan),
+        };
+        let record = Record {
+            v: FORMAT_VERSION,
+            skill: self.plan.id.to_string(),
+            version: self.plan.version.clone(),
+            status: *status,
+            previous: *previous,
+            reason: *reason,
+            routable: *status != Status::Faulty && self.plan.lifecycle != Lifecycle::Disabled,
+            message,
+            score: factors.score(*status),
+            metrics,
+            lifecycle: self.plan.lifecycle,
+            since: DateTime::from_timestamp_millis(*since).unwrap_or_default(),
+            at: DateTime::from_timestamp_millis(now).unwrap_or_default(),
+            ..Record::default()
+        };
+        (record, factors)
+    }
+}

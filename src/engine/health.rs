@@ -1,0 +1,207 @@
+//! All the evidence on one skill, and the status that follows from it.
+
+use serde::{Deserialize, Serialize};
+use statrs::statistics::OrderStatistics;
+
+use super::counter::Counter;
+use super::latency::Latency;
+use super::loss::Loss;
+use super::pace::Pace;
+use super::score::{Factors, WINDOW_MS, Window};
+use crate::check::{Failure, Observation, Verdict};
+use crate::spec::{Hold, Plan};
+use crate::text::millis;
+use crate::wire::{Metrics, Reason, Status};
+
+/// Refusals for rate in a row that degrade a skill, and passes that clear it.
+const THROTTLE_LIMIT: f64 = 3.0;
+/// Clean probes in a row that end a drift.
+const DRIFT_CLEARS_AFTER: u8 = 3;
+const FEWEST_FOR_MEDIAN: usize = 3;
+
+/// Why to probe again soon. Looking for trouble may run up more debt than the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urge {
+    Failures,
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    loss: Loss,
+    latency: Latency,
+    window: Window,
+    throttle: Counter,
+    is_over_limit: bool,
+    /// What drifted, and the clean probes since.
+    drift: Option<(String, u8)>,
+    last_failure: Option<Failure>,
+    /// Why the last probe gave no evidence, if it gave none.
+    obstacle: Option<Hold>,
+    /// Until then the evidence holds.
+    pub fresh_until: i64,
+}
+
+impl Health {
+    /// `at` is when the probe started.
+    pub fn observe(&mut self, at: i64, observation: &Observation, is_routine: bool, plan: &Plan, pace: Pace) {
+        self.obstacle = None;
+        match &observation.verdict {
+            Verdict::Skipped(hold) => {
+                // It can be reached again, and with no working parameters no pass would ever say so.
+                if !self.loss.has_passed {
+                    *self = Self::default();
+                }
+                self.obstacle = Some(hold.clone());
+            }
+            Verdict::Inconclusive(message) => self.obstacle = Some(Hold::new(Reason::Inconclusive, message)),
+            Verdict::Fail(failure) => {
+                if failure.reason == Reason::RateLimited {
+                    self.throttle.step_and_flag(1.0, THROTTLE_LIMIT);
+                } else {
+                    self.throttle.step(-1.0, THROTTLE_LIMIT);
+                    self.loss.fail(at, failure.reason, is_routine, plan, pace);
+                    self.window.push(at, None, pace.scaled(WINDOW_MS));
+                }
+                self.last_failure = Some(failure.clone());
+            }
+            Verdict::Pass => {
+                self.drift = self
+                    .drift
+                    .take()
+                    .map(|(what, clean)| (what, clean + 1))
+                    .filter(|drift| drift.1 < DRIFT_CLEARS_AFTER);
+                self.answer(at, observation.latency_ms, is_routine, plan, pace);
+            }
+            Verdict::Drift(what) => {
+                self.drift = Some((what.clone(), 0));
+                self.answer(at, observation.latency_ms, is_routine, plan, pace);
+            }
+        }
+    }
+
+    fn answer(&mut self, at: i64, latency_ms: Option<f64>, is_routine: bool, plan: &Plan, pace: Pace) {
+        self.loss.pass(at, is_routine, pace);
+        self.throttle.step(-1.0, THROTTLE_LIMIT);
+        let latency_ms = latency_ms.unwrap_or_default();
+        self.latency.observe(latency_ms, is_routine);
+        self.window.push(at, Some(latency_ms), pace.scaled(WINDOW_MS));
+        self.is_over_limit = plan.max_latency_ms.is_some_and(|limit| {
+            let (mut recent, count) = self.window.recent();
+            count >= FEWEST_FOR_MEDIAN && recent.median() > if self.is_over_limit { 0.9 * limit } else { limit }
+        });
+    }
+
+    /// The user changed the skill. Its status stands until probes say otherwise.
+    pub fn redefine(&mut self, has_new_subject: bool) {
+        self.loss.forgive();
+        if has_new_subject {
+            self.latency = Latency::default();
+        }
+    }
+
+    pub fn end_outage_if_passing(&mut self) {
+        self.loss.is_faulty &= self.loss.passes_in_a_row() == 0;
+    }
+
+    /// The failure behind a `faulty`.
+    pub fn outage(&self) -> Option<&Failure> {
+        self.last_failure.as_ref().filter(|_| self.loss.is_faulty)
+    }
+
+    pub fn failures_in_a_row(&self) -> u32 {
+        self.loss.failures_in_a_row()
+    }
+
+    pub fn is_drifting(&self) -> bool {
+        self.drift.is_some()
+    }
+
+    pub fn urge(&self, plan: &Plan) -> Option<Urge> {
+        if plan.writes || self.obstacle.is_some() || self.throttle.level > 0.0 {
+            return None;
+        }
+        if self.loss.is_suspect() || (self.loss.is_faulty && self.loss.is_mending()) {
+            return Some(Urge::Failures);
+        }
+        let drift_is_clearing = self.drift.as_ref().is_some_and(|(_, clean)| *clean > 0);
+        let crosses_limit = || {
+            let latest = self.window.latest_ms();
+            plan.max_latency_ms.zip(latest).is_some_and(|(limit, latest)| match self.is_over_limit {
+                true => latest <= 0.9 * limit,
+                false => latest > limit,
+            })
+        };
+        let is_unsettled =
+            self.loss.is_mending() || self.latency.wants_another_look() || drift_is_clearing || crosses_limit();
+        (is_unsettled && !self.loss.is_faulty).then_some(Urge::Other)
+    }
+
+    pub fn assess(&self, now: i64) -> (Status, Option<Reason>) {
+        // Lack of evidence never puts a faulty skill back in service.
+        if let Some(failure) = self.outage() {
+            return (Status::Faulty, Some(failure.reason));
+        }
+        let obstacle = self.obstacle.as_ref().map(|hold| hold.reason);
+        if !self.loss.has_passed && !self.throttle.is_flagged {
+            return (Status::Unknown, obstacle.or(Some(Reason::Pending)));
+        }
+        if now > self.fresh_until {
+            return (Status::Unknown, Some(Reason::Stale));
+        }
+        let flags = [
+            (self.drift.is_some(), Reason::Drift),
+            (self.loss.is_flaky(), Reason::Flaky),
+            (self.throttle.is_flagged, Reason::RateLimited),
+            (self.latency.slow.is_flagged || self.is_over_limit, Reason::Slow),
+            (self.latency.jitter.is_flagged, Reason::Jitter),
+        ];
+        match flags.into_iter().find(|(is_on, _)| *is_on) {
+            Some((_, reason)) => (Status::Degraded, Some(reason)),
+            None => (Status::Normal, None),
+        }
+    }
+
+    /// The result of [`Health::assess`] in a sentence.
+    pub fn explain(&self, reason: Option<Reason>, plan: &Plan) -> String {
+        let last_failure = self.last_failure.as_ref().map_or("", |failure| &failure.message);
+        let usual = || millis(self.latency.usual_ms().unwrap_or_default());
+        let (mut recent, _) = self.window.recent();
+        match (reason, &self.obstacle) {
+            (None, _) => String::new(),
+            _ if self.loss.is_faulty => match (self.loss.failures_in_a_row(), self.loss.passes_in_a_row()) {
+                (_, 1..) => format!("answers again, and stays faulty until that lasts; it was: {last_failure}"),
+                (failures @ 2.., _) => format!("{last_failure}, {failures} times in a row"),
+                _ => last_failure.to_owned(),
+            },
+            (Some(Reason::Stale), Some(hold)) => format!("no recent evidence: {}", hold.message),
+            (Some(Reason::Stale), None) => "no recent evidence: its probes are overdue".to_owned(),
+            (Some(Reason::Pending), _) if last_failure.is_empty() => "not probed yet".to_owned(),
+            (Some(Reason::Pending), _) => format!("has not passed yet: {last_failure}"),
+            (Some(Reason::Drift), _) => self.drift.as_ref().map(|(what, _)| what.clone()).unwrap_or_default(),
+            (Some(Reason::Flaky), _) => {
+                let (failures, probes) = self.window.failures();
+                format!("{failures} of the last {probes} probes failed, the latest with: {last_failure}")
+            }
+            (Some(Reason::RateLimited), _) => format!("{last_failure}; probe it less often, or raise its quota"),
+            (Some(Reason::Slow), _) => match plan.max_latency_ms.filter(|_| self.is_over_limit) {
+                Some(limit) => format!("takes {}, over its max_latency of {}", millis(recent.median()), millis(limit)),
+                None => {
+                    format!("takes {}, where it usually takes {} or less", millis(recent.upper_quartile()), usual())
+                }
+            },
+            (Some(Reason::Jitter), _) => {
+                let (least, most) = (millis(recent.quantile(0.0)), millis(recent.quantile(1.0)));
+                format!("latency swings between {least} and {most}, where it is usually steady near {}", usual())
+            }
+            (_, hold) => hold.as_ref().map(|hold| hold.message.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn measure(&self, plan: &Plan) -> (Metrics, Factors) {
+        let metrics = self.window.metrics();
+        let factors = Factors::new(&metrics, plan.max_latency_ms, self.latency.usual_ms());
+        (metrics, factors)
+    }
+}

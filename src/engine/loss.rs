@@ -1,0 +1,167 @@
+//! Failures to a verdict: an outage is `faulty`, a raised failure rate is `degraded`.
+
+use serde::{Deserialize, Serialize};
+
+use super::counter::Counter;
+use super::pace::Pace;
+use crate::spec::Plan;
+use crate::wire::Reason;
+
+const LOSS_LIMIT: f64 = 14.0;
+const CHRONIC_LIMIT: f64 = 10.0;
+/// The failure rate that the loss test looks for.
+const BAD_RATE: f64 = 0.35;
+const SHORTEST_RUN: u32 = 3;
+const MIN_OUTAGE_MS: i64 = 15_000;
+const RECOVERY_MS: i64 = 10_000;
+const RELAPSE_WINDOW_MS: i64 = 30 * 60_000;
+const RECOVERY_AFTER_RELAPSE_MS: i64 = 360_000;
+
+/// Results of one kind in a row.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Run {
+    length: u32,
+    since: i64,
+}
+
+impl Run {
+    /// Gives the time that the run now spans.
+    fn extend(&mut self, now: i64) -> i64 {
+        self.since = if self.length == 0 { now } else { self.since.min(now) };
+        self.length = self.length.saturating_add(1);
+        now - self.since
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Loss {
+    pub has_passed: bool,
+    pub is_faulty: bool,
+    acute: Counter,
+    chronic: Counter,
+    failures: Run,
+    passes: Run,
+    rejections: u32,
+    /// The usual failure rate, and how many probes it rests on.
+    rate: f64,
+    weight: f64,
+    recovered_at: Option<i64>,
+    has_relapsed: bool,
+}
+
+impl Default for Loss {
+    fn default() -> Self {
+        Self {
+            has_passed: false,
+            is_faulty: false,
+            acute: Counter::default(),
+            chronic: Counter::default(),
+            failures: Run::default(),
+            passes: Run::default(),
+            rejections: 0,
+            rate: 0.05,
+            weight: 20.0,
+            recovered_at: None,
+            has_relapsed: false,
+        }
+    }
+}
+
+impl Loss {
+    pub fn fail(&mut self, now: i64, reason: Reason, is_routine: bool, plan: &Plan, pace: Pace) {
+        // An outage says nothing about the usual rate, so only the first failure of a run teaches it.
+        self.learn(1.0, is_routine && self.failures.length == 0);
+        let span = self.failures.extend(now);
+        self.passes = Run::default();
+        self.rejections = if reason == Reason::Auth { self.rejections.saturating_add(1) } else { 0 };
+        self.acute.step(self.failure_step(), LOSS_LIMIT);
+        self.step_chronic(std::f64::consts::LN_2);
+
+        let run = self.failures.length;
+        let has_lasted =
+            run >= SHORTEST_RUN && span >= plan.min_outage_ms.unwrap_or_else(|| pace.scaled(MIN_OUTAGE_MS));
+        let is_outage = has_lasted && (self.acute.level >= LOSS_LIMIT || !self.has_passed);
+        // These get no more extra probes, so no more evidence is coming soon.
+        let is_final = self.rejections >= SHORTEST_RUN || (plan.writes && run >= SHORTEST_RUN);
+        if !self.is_faulty && (is_outage || is_final || plan.faulty_after.is_some_and(|limit| run >= limit)) {
+            self.is_faulty = true;
+            self.has_relapsed = self.recovered_at.is_some_and(|at| now - at < pace.scaled(RELAPSE_WINDOW_MS));
+        }
+    }
+
+    pub fn pass(&mut self, now: i64, is_routine: bool, pace: Pace) {
+        // Flags wait for a pass: if the run goes on instead, it is one change to faulty and not two.
+        if !self.is_faulty {
+            let run = f64::from(self.failures.length);
+            self.acute.is_flagged |= self.acute.level >= LOSS_LIMIT && run * self.failure_step() < LOSS_LIMIT;
+            self.chronic.is_flagged |= self.chronic.level >= CHRONIC_LIMIT;
+        }
+        self.learn(0.0, is_routine);
+        let span = self.passes.extend(now);
+        (self.failures, self.rejections, self.has_passed) = (Run::default(), 0, true);
+        self.acute.step(((1.0 - BAD_RATE) / (1.0 - self.usual_rate())).ln(), LOSS_LIMIT);
+        self.step_chronic((0.90_f64 / 0.95).ln());
+
+        let needed = pace.scaled(if self.has_relapsed { RECOVERY_AFTER_RELAPSE_MS } else { RECOVERY_MS });
+        if self.is_faulty && self.passes.length >= SHORTEST_RUN && span >= needed {
+            (self.is_faulty, self.recovered_at, self.chronic) = (false, Some(now), Counter::default());
+            if !self.acute.is_flagged {
+                self.acute = Counter::at(LOSS_LIMIT / 2.0);
+            }
+        }
+    }
+
+    /// The user changed the skill, perhaps to mend it: earlier trouble should not hold up its recovery.
+    pub fn forgive(&mut self) {
+        (self.has_relapsed, self.recovered_at) = (false, None);
+    }
+
+    pub fn is_flaky(&self) -> bool {
+        self.acute.is_flagged || self.chronic.is_flagged
+    }
+
+    pub fn failures_in_a_row(&self) -> u32 {
+        self.failures.length
+    }
+
+    pub fn passes_in_a_row(&self) -> u32 {
+        self.passes.length
+    }
+
+    /// The evidence points at trouble that the status does not show yet.
+    pub fn is_suspect(&self) -> bool {
+        !self.is_faulty && (self.failures.length > 0 || (!self.acute.is_flagged && self.acute.disagrees(0.0)))
+    }
+
+    /// The evidence points at a recovery that the status does not show yet.
+    pub fn is_mending(&self) -> bool {
+        match self.is_faulty {
+            // After a relapse it is time that must pass, and more probes would not hurry it.
+            true => self.passes.length > 0 && (self.passes.length < SHORTEST_RUN || !self.has_relapsed),
+            false => self.acute.is_flagged && self.acute.disagrees(0.0),
+        }
+    }
+
+    fn usual_rate(&self) -> f64 {
+        self.rate.clamp(0.01, 0.05)
+    }
+
+    fn failure_step(&self) -> f64 {
+        (BAD_RATE / self.usual_rate()).ln()
+    }
+
+    fn learn(&mut self, failed: f64, is_routine: bool) {
+        if is_routine && !self.is_faulty && !self.is_flaky() {
+            self.weight = (self.weight + 1.0).min(2000.0);
+            self.rate += (failed - self.rate) / self.weight;
+        }
+    }
+
+    fn step_chronic(&mut self, step: f64) {
+        if !self.is_faulty && !self.acute.is_flagged {
+            self.chronic.step(step, CHRONIC_LIMIT);
+        }
+    }
+}

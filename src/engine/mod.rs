@@ -1,0 +1,217 @@
+//! Decides when each skill is probed and what its status is. Pure: inputs and the time go in, effects come out.
+//!
+//! Feed it with `handle_*`, drain it with [`Engine::poll_job`] and [`Engine::poll_effect`], and come back at
+//! [`Engine::poll_timeout`]. Times are milliseconds since the Unix epoch.
+
+mod counter;
+mod entry;
+mod gate;
+mod health;
+mod latency;
+mod loss;
+mod pace;
+mod schedule;
+mod score;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::sync::Arc;
+
+pub use entry::State;
+use entry::{Activity, Entry, Occasion};
+use gate::{Gate, Pass};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+pub use score::Factors;
+
+use crate::spec::{Concurrency, Plan, Role, Sampling};
+use crate::wire::{DriftEvent, Record};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// A change of status, or the first record of a skill.
+    Status(Record),
+    /// The same status, with another reason, score or definition.
+    Refresh(Record),
+    Drift(DriftEvent),
+    Removed(Arc<str>),
+}
+
+/// A probe to make. Hand it back with [`Engine::handle_observation`], whatever happens.
+#[derive(Debug)]
+pub struct Job {
+    pub plan: Arc<Plan>,
+    key: Key,
+    pass: Pass,
+    occasion: Occasion,
+    /// When it was due, and when it was let through.
+    slot: i64,
+    started: i64,
+}
+
+impl Job {
+    pub fn is_demanded(&self) -> bool {
+        self.occasion == Occasion::Demand
+    }
+}
+
+/// Never reused, so whatever still refers to a removed skill finds nothing.
+type Key = u64;
+type Timers = BinaryHeap<Reverse<(i64, Key)>>;
+
+pub struct Engine {
+    node: String,
+    epoch: u64,
+    seq: u64,
+    rng: Xoshiro256PlusPlus,
+    entries: HashMap<Key, Entry>,
+    keys: HashMap<Arc<str>, Key>,
+    next_key: Key,
+    /// The tools of each listing.
+    tools: HashMap<Arc<str>, Vec<Key>>,
+    timers: Timers,
+    cron_runs: Timers,
+    sampler: schedule::Sampler,
+    gate: Gate<Key>,
+    effects: VecDeque<Effect>,
+    unsaved: VecDeque<Key>,
+    missed_probes: u64,
+}
+
+impl Engine {
+    /// `epoch` must be higher than at the last start.
+    pub fn new(node: String, epoch: u64, seed: u64) -> Self {
+        Self {
+            node,
+            epoch,
+            seq: 0,
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
+            entries: HashMap::new(),
+            keys: HashMap::new(),
+            next_key: 0,
+            tools: HashMap::new(),
+            timers: Timers::new(),
+            cron_runs: Timers::new(),
+            sampler: schedule::Sampler::default(),
+            gate: Gate::new(Concurrency::default()),
+            effects: VecDeque::new(),
+            unsaved: VecDeque::new(),
+            missed_probes: 0,
+        }
+    }
+
+    pub fn handle_limits(&mut self, concurrency: Concurrency, sampling: Option<Sampling>) {
+        self.gate.limits = concurrency;
+        self.sampler.configure(sampling);
+    }
+
+    /// Adds skills or replaces their plans. A plan that is unchanged changes nothing. `stored` is asked about new ones.
+    pub fn handle_plans(
+        &mut self,
+        now: i64,
+        plans: impl IntoIterator<Item = Arc<Plan>>,
+        mut stored: impl FnMut(&str) -> Option<State>,
+    ) {
+        let mut changed = Vec::new();
+        for plan in plans {
+            let key = self.keys.get(&plan.id).copied();
+            if let Some(key) = key.filter(|_| plan.role == Role::Listing { is_published: false }) {
+                self.hand_over_to_tools(now, key);
+            }
+            if let Some((key, entry)) = key.and_then(|key| Some((key, self.entries.get_mut(&key)?))) {
+                if entry.plan != plan {
+                    let old = std::mem::replace(&mut entry.plan, plan);
+                    entry.state.health.redefine(false);
+                    self.leave_groups(key, &old);
+                    changed.push((key, Some(old)));
+                }
+            } else {
+                let state = stored(&plan.id).unwrap_or_else(|| State { since: now, ..State::default() });
+                self.next_key += 1;
+                self.keys.insert(plan.id.clone(), self.next_key);
+                self.entries.insert(self.next_key, Entry::new(plan, state));
+                changed.push((self.next_key, None));
+            }
+        }
+        changed.iter().for_each(|(key, _)| self.join_groups(*key));
+        for (position, (key, old)) in changed.iter().enumerate() {
+            self.adopt_plan(now, *key, old.as_deref());
+            self.schedule_first(now, *key, (position, changed.len()), old.as_deref());
+        }
+    }
+
+    pub fn handle_removal(&mut self, id: &str) {
+        let Some((key, entry)) = self.keys.remove(id).and_then(|key| Some((key, self.entries.remove(&key)?))) else {
+            return;
+        };
+        self.leave_groups(key, &entry.plan);
+        if entry.is_published() {
+            self.effects.push_back(Effect::Removed(entry.plan.id.clone()));
+        }
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// The state that has waited longest to be stored.
+    pub fn poll_unsaved(&mut self) -> Option<(Arc<str>, State)> {
+        while let Some(key) = self.unsaved.pop_front() {
+            if let Some(entry) = self.entries.get_mut(&key) {
+                entry.is_unsaved = false;
+                return Some((entry.plan.id.clone(), entry.state.clone()));
+            }
+        }
+        None
+    }
+
+    pub fn state(&self, id: &str) -> Option<&State> {
+        Some(&self.entries.get(self.keys.get(id)?)?.state)
+    }
+
+    pub fn record(&self, now: i64, id: &str) -> Option<(Record, Factors)> {
+        let (record, factors) = self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now);
+        Some((self.signed(record), factors))
+    }
+
+    pub fn published_plans(&self) -> impl Iterator<Item = &Plan> {
+        self.entries.values().filter(|entry| entry.is_published()).map(|entry| &*entry.plan)
+    }
+
+    /// Sorted by name.
+    pub fn records(&self, now: i64) -> Vec<Record> {
+        let published = self.entries.values().filter(|entry| entry.is_published());
+        let mut records: Vec<_> = published.map(|entry| self.signed(entry.record(now).0)).collect();
+        records.sort_by(|a, b| a.skill.cmp(&b.skill));
+        records
+    }
+
+    /// Routine probes that were skipped because the one before was still waiting or running.
+    pub fn missed_probes(&self) -> u64 {
+        self.missed_probes
+    }
+
+    fn signed(&self, record: Record) -> Record {
+        Record { node: self.node.clone(), epoch: self.epoch, seq: self.seq, ..record }
+    }
+
+    fn join_groups(&mut self, key: Key) {
+        let plan = &self.entries[&key].plan;
+        if let Role::Tool(listing) = &plan.role {
+            self.tools.entry(listing.clone()).or_default().push(key);
+        }
+        self.sampler.join(key, plan);
+    }
+
+    fn leave_groups(&mut self, key: Key, plan: &Plan) {
+        if let Role::Tool(listing) = &plan.role
+            && let Some(tools) = self.tools.get_mut(listing)
+        {
+            tools.retain(|tool| *tool != key);
+        }
+        self.sampler.leave(key);
+    }
+}

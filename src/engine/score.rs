@@ -1,0 +1,147 @@
+//! The last hour of probes, and the metrics and score drawn from it. The score never decides the status.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, Normal};
+use statrs::statistics::{Data, OrderStatistics, Statistics};
+
+use super::latency::FLOOR_MS;
+use crate::wire::{Metrics, Status};
+
+pub const WINDOW_MS: i64 = 3_600_000;
+const MOST_SAMPLES: usize = 128;
+/// A skill probed less than hourly still needs a few samples to be scored on.
+const FEWEST_SAMPLES: usize = 10;
+const RECENT_SAMPLES: usize = 9;
+/// One-sided, for the lower bound on success: z = 1.28.
+const CONFIDENCE: f64 = 0.9;
+const DEFAULT_LATENCY_GOAL_MS: f64 = 2000.0;
+
+/// The time of a probe, and its latency in ms if it passed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Sample(i64, Option<f32>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Window(VecDeque<Sample>);
+
+/// Each from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Factors {
+    /// A lower bound on the success rate, so that few probes mean a modest score.
+    pub success: f64,
+    pub speed: f64,
+    pub steadiness: f64,
+}
+
+impl Window {
+    pub fn push(&mut self, now: i64, latency_ms: Option<f64>, span_ms: i64) {
+        let is_spent =
+            |oldest: &Sample, count| count >= MOST_SAMPLES || (count >= FEWEST_SAMPLES && now - oldest.0 >= span_ms);
+        while self.0.front().is_some_and(|oldest| is_spent(oldest, self.0.len())) {
+            self.0.pop_front();
+        }
+        self.0.push_back(Sample(now, latency_ms.map(|ms| ms as f32)));
+    }
+
+    fn latencies(&self) -> impl DoubleEndedIterator<Item = f64> {
+        self.0.iter().filter_map(|sample| sample.1.map(f64::from))
+    }
+
+    pub fn latest_ms(&self) -> Option<f64> {
+        self.latencies().next_back()
+    }
+
+    /// Failed probes, and all probes.
+    pub fn failures(&self) -> (usize, usize) {
+        (self.0.len() - self.latencies().count(), self.0.len())
+    }
+
+    /// The latest latencies, and how many there are.
+    pub fn recent(&self) -> (Data<Vec<f64>>, usize) {
+        let latest: Vec<_> = self.latencies().rev().take(RECENT_SAMPLES).collect();
+        let count = latest.len();
+        (Data::new(latest), count)
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        let (failures, samples) = self.failures();
+        let mut latencies = Data::new(self.latencies().collect::<Vec<_>>());
+        let floored = || self.latencies().map(|ms| ms.max(FLOOR_MS));
+        let rounded = |value: f64, scale: f64| value.is_finite().then(|| (value * scale).round() / scale);
+        Metrics {
+            samples: samples as u32,
+            success_rate: rounded(1.0 - failures as f64 / samples as f64, 1e4),
+            latency_p50_ms: rounded(latencies.median(), 1e2),
+            latency_p95_ms: rounded(latencies.percentile(95), 1e2),
+            latency_cv: rounded(floored().std_dev() / floored().mean(), 1e3),
+            ..Metrics::default()
+        }
+    }
+}
+
+impl Factors {
+    pub fn new(metrics: &Metrics, max_latency_ms: Option<f64>, usual_ms: Option<f64>) -> Self {
+        let goal =
+            max_latency_ms.unwrap_or(DEFAULT_LATENCY_GOAL_MS).min(usual_ms.map_or(f64::INFINITY, |usual| 2.0 * usual));
+        Self {
+            success: metrics.success_rate.map_or(0.0, |rate| wilson_lower_bound(rate, metrics.samples.into())),
+            speed: metrics.latency_p95_ms.map_or(1.0, |p95| (goal / p95).min(1.0)),
+            steadiness: metrics.latency_cv.map_or(1.0, |cv| 1.0 / (1.0 + cv * cv)),
+        }
+    }
+
+    /// Success multiplies, because a sum would reward a skill for failing quickly.
+    pub fn score(&self, status: Status) -> Option<u8> {
+        let quality = self.success.powi(4) * (0.7 + 0.15 * self.speed + 0.15 * self.steadiness);
+        let (lowest, highest) = match status {
+            Status::Normal => (80.0, 100.0),
+            Status::Degraded => (40.0, 79.0),
+            Status::Faulty => (0.0, 39.0),
+            Status::Unknown => return None,
+        };
+        Some((lowest + quality * (highest - lowest)).round() as u8)
+    }
+}
+
+fn wilson_lower_bound(rate: f64, samples: f64) -> f64 {
+    let z = Normal::standard().inverse_cdf(CONFIDENCE);
+    let shift = z * z / samples;
+    let margin = (shift * rate * (1.0 - rate) + shift * shift / 4.0).sqrt();
+    ((rate + shift / 2.0 - margin) / (1.0 + shift)).clamp(0.0, 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn score(samples: &[Option<f64>], status: Status) -> u8 {
+        let mut window = Window::default();
+        samples.iter().for_each(|latency| window.push(0, *latency, WINDOW_MS));
+        Factors::new(&window.metrics(), None, None).score(status).unwrap()
+    }
+
+    #[test]
+    fn the_bound_is_wilsons() {
+        assert!((wilson_lower_bound(1.0, 60.0) - 0.9734).abs() < 1e-4);
+        assert!((wilson_lower_bound(0.5, 10.0) - 0.3122).abs() < 1e-4);
+    }
+
+    #[test]
+    fn few_samples_and_quick_failures_score_modestly() {
+        assert_eq!(score(&[Some(10.0); 60], Status::Normal), 98);
+        assert_eq!(score(&[Some(10.0); 3], Status::Normal), 83);
+        assert_eq!(score(&[None; 60], Status::Faulty), 0);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_score_stays_in_its_band(samples in prop::collection::vec(prop::option::of(0.0..1e6), 0..200)) {
+            prop_assert!((80..=100).contains(&score(&samples, Status::Normal)));
+            prop_assert!((40..=79).contains(&score(&samples, Status::Degraded)));
+            prop_assert!(score(&samples, Status::Faulty) <= 39);
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! From a finished probe to a status, and to what is published about it.
+
+use sha2::{Digest, Sha256};
+
+use super::gate::Lane;
+use super::health::Health;
+use super::{Activity, Effect, Engine, Job, Key, Occasion};
+use crate::check::{Observation, Verdict};
+use crate::spec::{Plan, Role};
+use crate::wire::{Change, DriftEvent, Reason, Record};
+
+/// A score is worked out at every so many quiet probes, and published when it has moved this far.
+const SCORE_EVERY: u8 = 8;
+const SCORE_STEP: u8 = 4;
+const MOST_ANNOUNCED: usize = 64;
+
+impl Engine {
+    /// False if the result was dropped, because the skill was changed or removed while it ran.
+    pub fn handle_observation(&mut self, now: i64, job: Job, observation: &Observation) -> bool {
+        let Job { plan, key, pass, occasion, slot, started } = job;
+        self.gate.release(pass);
+        let cycle_ms = self.sampler.cycle_ms();
+        let Some(entry) = self.entries.get_mut(&key) else { return false };
+        entry.activity = Activity::Idle;
+        let is_demanded = std::mem::take(&mut entry.is_demanded);
+        if entry.plan.digest != plan.digest || entry.plan.hold != plan.hold {
+            if is_demanded || occasion == Occasion::Demand {
+                self.set_due(key, now, Occasion::Demand);
+            } else {
+                self.schedule_first(now, key, (0, 1), Some(&plan));
+            }
+            return false;
+        }
+
+        let (verdict, pace) = (&observation.verdict, entry.pace(now, cycle_ms));
+        let was_down = entry.state.health.outage().is_some();
+        entry.lane = if verdict.reason() == Some(Reason::Timeout) { Lane::TimedOut } else { Lane::Answered };
+        entry.state.health.observe(started.min(now), observation, occasion != Occasion::Extra, &entry.plan, pace);
+        entry.note_retry_after(now, verdict);
+        if !matches!(verdict, Verdict::Skipped(_) | Verdict::Inconclusive(_)) {
+            entry.refresh_evidence(now, pace);
+        }
+        entry.probes_since_scored += if *verdict == Verdict::Pass { 1 } else { SCORE_EVERY };
+        // Counted from its slot, an interval does not creep. A probe that waited long starts a new rhythm.
+        let slot = if started - slot < pace.interval_ms / 2 { slot } else { started };
+        let (next, missed) = entry.plan_next(now, slot.min(now), pace);
+        self.missed_probes += missed;
+        let (is_down, failures) = (entry.state.health.outage().is_some(), entry.state.health.failures_in_a_row());
+
+        if let Some((due, occasion)) = if is_demanded { Some((now, Occasion::Demand)) } else { next } {
+            self.set_due(key, due, occasion);
+        }
+        self.settle(now, key, false);
+        self.announce(now, key, &observation.changes);
+        match &plan.role {
+            Role::Listing { .. } if is_down || was_down => {
+                for tool in self.tools.get(&plan.id).cloned().unwrap_or_default() {
+                    self.follow_server(tool);
+                    self.settle(now, tool, false);
+                    if !is_down {
+                        self.hasten(now, tool);
+                    }
+                }
+            }
+            // One failure may be chance. Two make it worth asking the server and the other tools.
+            Role::Tool(listing) if failures == 2 => {
+                let related = self.tools.get(listing).into_iter().flatten().chain(self.keys.get(listing));
+                related
+                    .copied()
+                    .filter(|other| *other != key)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|other| self.hasten(now, other));
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// Ages evidence into `unknown`. Call it about once a second.
+    pub fn handle_tick(&mut self, now: i64) {
+        let is_overdue =
+            |entry: &super::Entry| now > entry.state.health.fresh_until && entry.assess(now).0 != entry.state.status;
+        let mut overdue: Vec<_> =
+            self.entries.iter().filter(|(_, entry)| is_overdue(entry)).map(|(key, _)| *key).collect();
+        overdue.sort_unstable();
+        overdue.into_iter().for_each(|key| self.settle(now, key, false));
+        self.gate.shrink();
+    }
+
+    /// Brings a skill's state in line with its new plan, and publishes it.
+    pub(super) fn adopt_plan(&mut self, now: i64, key: Key, old: Option<&Plan>) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        if std::mem::replace(&mut entry.state.subject, entry.plan.subject) != entry.plan.subject {
+            entry.state.health.redefine(true);
+        }
+        // A skill that is no longer called has no way to recover, so its evidence goes. A missing secret may come back.
+        if entry.plan.hold.as_ref().is_some_and(|hold| !matches!(hold.reason, Reason::Inconclusive | Reason::Pending)) {
+            entry.state.health = Health::default();
+        }
+        self.follow_server(key);
+        if old.is_some_and(|old| old.role != Role::Listing { is_published: false }) {
+            self.settle(now, key, true);
+        } else {
+            self.reassess(now, key);
+            self.publish(now, key, Effect::Status);
+        }
+    }
+
+    /// A listing that stood in for its tools leaves, once they are known. If it was faulty, that ends here, and is said.
+    pub(super) fn hand_over_to_tools(&mut self, now: i64, key: Key) {
+        if let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.is_published()) {
+            let id = entry.plan.id.clone();
+            entry.state.health.end_outage_if_passing();
+            self.settle(now, key, false);
+            self.effects.push_back(Effect::Removed(id));
+        }
+    }
+
+    /// A tool is faulty while its server is.
+    fn follow_server(&mut self, key: Key) {
+        let outage = match self.entries.get(&key).map(|entry| &entry.plan.role) {
+            Some(Role::Tool(listing)) => self.state(listing).and_then(|state| state.health.outage()).cloned(),
+            _ => None,
+        };
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.state.server_outage = outage;
+        }
+    }
+
+    /// Whether the status changed, and whether the reason did.
+    fn reassess(&mut self, now: i64, key: Key) -> (bool, bool) {
+        let Some(entry) = self.entries.get_mut(&key) else { return (false, false) };
+        if !std::mem::replace(&mut entry.is_unsaved, true) {
+            self.unsaved.push_back(key);
+        }
+        let (status, reason) = entry.assess(now);
+        let state = &mut entry.state;
+        let has_new_status = status != state.status;
+        if has_new_status {
+            (state.previous, state.status, state.since) = (Some(state.status), status, now);
+        }
+        (has_new_status, std::mem::replace(&mut state.reason, reason) != reason)
+    }
+
+    fn settle(&mut self, now: i64, key: Key, always_publish: bool) {
+        let (has_new_status, has_new_reason) = self.reassess(now, key);
+        if has_new_status {
+            self.publish(now, key, Effect::Status);
+        } else if has_new_reason || always_publish || self.has_score_moved(key) {
+            self.publish(now, key, Effect::Refresh);
+        }
+    }
+
+    fn has_score_moved(&mut self, key: Key) -> bool {
+        let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.probes_since_scored >= SCORE_EVERY) else {
+            return false;
+        };
+        entry.probes_since_scored = 0;
+        let score = entry.state.health.measure(&entry.plan).1.score(entry.state.status);
+        score.zip(entry.published_score).is_some_and(|(score, published)| score.abs_diff(published) >= SCORE_STEP)
+    }
+
+    fn publish(&mut self, now: i64, key: Key, effect: impl FnOnce(Record) -> Effect) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        entry.probes_since_scored = 0;
+        if entry.is_published() {
+            let (record, _) = entry.record(now);
+            entry.published_score = record.score;
+            self.seq += 1;
+            self.effects.push_back(effect(self.signed(record)));
+        }
+    }
+
+    /// Each change is announced once for as long as the drift lasts.
+    fn announce(&mut self, now: i64, key: Key, changes: &[Change]) {
+        let Some(state) = self.entries.get_mut(&key).map(|entry| &mut entry.state) else { return };
+        if changes.is_empty() && !state.health.is_drifting() {
+            return state.announced.clear();
+        }
+        let known = state.announced.len();
+        for mark in changes.iter().map(mark_of) {
+            if !state.announced.contains(&mark) && state.announced.len() < MOST_ANNOUNCED {
+                state.announced.push(mark);
+            }
+        }
+        if state.announced.len() > known {
+            self.publish(now, key, |record| Effect::Drift(DriftEvent { record, changes: changes.to_vec() }));
+        }
+    }
+}
+
+/// The message is left out: it may quote a value that moves at every probe.
+fn mark_of(change: &Change) -> u32 {
+    let hash = Sha256::digest(format!("{} {}", change.severity, change.path));
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
+}

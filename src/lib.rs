@@ -1,0 +1,42 @@
+//! skillwatch keeps AI agents away from broken tools.
+//!
+//! A router needs only [`client`] and [`wire`]: depend on this crate with `default-features = false` and
+//! `features = ["client"]`. The other modules are the daemon's insides, and change without notice.
+
+#[cfg(feature = "client")]
+pub mod client;
+pub mod wire;
+
+#[cfg(feature = "daemon")]
+pub mod alert;
+#[cfg(feature = "daemon")]
+pub mod check;
+#[cfg(feature = "daemon")]
+pub mod cli;
+#[cfg(feature = "daemon")]
+pub mod daemon;
+#[cfg(feature = "daemon")]
+pub mod engine;
+#[cfg(feature = "daemon")]
+pub mod mock;
+#[cfg(feature = "daemon")]
+pub mod probe;
+#[cfg(feature = "daemon")]
+pub mod publish;
+#[cfg(feature = "daemon")]
+pub mod registry;
+#[cfg(feature = "daemon")]
+pub mod spec;
+#[cfg(feature = "daemon")]
+pub mod store;
+#[cfg(feature = "daemon")]
+pub mod text;
+#[cfg(feature = "daemon")]
+pub mod web;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 128, ..Config::default() }
+}

@@ -1,0 +1,56 @@
+//! Parameters to a request. They only ever become data: a path segment, a query value or JSON.
+
+use percent_encoding::utf8_percent_encode;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use serde_json::Value;
+use url::Url;
+
+use super::Outgoing;
+use crate::check::{Fault, URL_COMPONENT};
+use crate::spec::{HttpCall, placeholders};
+
+pub fn build(call: &HttpCall, params: &Value, is_repeatable: bool) -> Result<Outgoing, Fault> {
+    let mut filled = call.url.clone();
+    for name in placeholders(&call.url) {
+        let value = params
+            .get(name)
+            .map(as_text)
+            .ok_or_else(|| Fault::ours(format!("the URL takes `{{{name}}}`; add it to `params`")))?;
+        // Even encoded, these mean "the folder above" in a URL.
+        if matches!(value.as_str(), "." | "..")
+            && call.url.split('?').next().is_some_and(|path| path.contains(&format!("/{{{name}}}")))
+        {
+            return Err(Fault::ours(format!(
+                "`{name}` is `{value}`, which a URL's path cannot carry; change `params`"
+            )));
+        }
+        filled = filled.replace(&format!("{{{name}}}"), &utf8_percent_encode(&value, URL_COMPONENT).to_string());
+    }
+    let mut url =
+        Url::parse(&filled).map_err(|error| Fault::ours(format!("the parameters do not make a URL: {error}")))?;
+
+    let mut headers: HeaderMap = call.headers.iter().cloned().collect();
+    headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.8"));
+    let mut body = None;
+    if call.only_reads() {
+        let rest = params
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| placeholders(&call.url).all(|used| used != *name));
+        for (name, value) in rest {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            for value in values.iter().filter(|value| !value.is_null()) {
+                url.query_pairs_mut().append_pair(name, &as_text(value));
+            }
+        }
+    } else {
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        body = Some(params.to_string());
+    }
+    Ok(Outgoing { method: call.method.clone(), url, headers, body, is_repeatable })
+}
+
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

@@ -1,0 +1,175 @@
+//! Child processes that cannot outlive their use: each leads a process group, and the group dies as one.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+use crate::spec::CommandCall;
+
+/// All that a child inherits. The daemon's environment holds every skill's secrets.
+const INHERITED: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LOGNAME",
+    "NODE_EXTRA_CA_CERTS",
+    "PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "XDG_CACHE_HOME",
+];
+const TAIL_BYTES: usize = 32 << 10;
+/// The hidden subcommand that runs [`reap`].
+pub const REAPER_COMMAND: &str = "reap";
+
+/// Dropping it kills the whole group.
+pub struct Group {
+    leader: Child,
+    id: Option<Pid>,
+}
+
+pub struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+impl Group {
+    pub fn spawn(call: &CommandCall) -> io::Result<(Self, Pipes)> {
+        let (program, arguments) = call.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let folder = std::path::absolute(Path::new(".").join(&call.folder))?;
+        let program = if program.contains('/') { folder.join(program) } else { program.into() };
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(folder).process_group(0).env_clear();
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)))).envs(&call.env);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+
+        let mut reaper = REAPER.lock().unwrap_or_else(PoisonError::into_inner);
+        reaper.start()?;
+        let mut leader = command.spawn()?;
+        let id = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        id.inspect(|id| reaper.tell(id.as_raw_pid()));
+        drop(reaper);
+
+        let pipes = (leader.stdin.take(), leader.stdout.take(), leader.stderr.take());
+        let group = Self { leader, id };
+        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { return Err(io::ErrorKind::BrokenPipe.into()) };
+        Ok((group, Pipes { stdin, stdout, stderr }))
+    }
+
+    /// Waits for the leader, then kills what it left behind.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let status = self.leader.wait().await;
+        self.kill();
+        status
+    }
+
+    /// Asks the group to end, and kills it if it has not within `patience`.
+    pub async fn terminate(mut self, patience: Duration) {
+        self.id.inspect(|id| _ = kill_process_group(*id, Signal::TERM));
+        if tokio::time::timeout(patience, self.wait()).await.is_err() {
+            self.kill();
+            let _ = self.leader.wait().await;
+        }
+    }
+
+    fn kill(&mut self) {
+        if let Some(id) = self.id.take() {
+            let _ = kill_process_group(id, Signal::KILL);
+            REAPER.lock().unwrap_or_else(PoisonError::into_inner).tell(-id.as_raw_pid());
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Reads to the end, keeping the last part in `tail`.
+pub async fn keep_tail(mut source: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+    let mut chunk = [0; 4096];
+    while let Ok(count @ 1..) = source.read(&mut chunk).await {
+        tail.extend(&chunk[..count]);
+        if tail.len() > 2 * TAIL_BYTES {
+            tail.drain(..TAIL_BYTES);
+        }
+    }
+}
+
+pub fn describe_exit(status: ExitStatus) -> String {
+    use std::os::unix::process::ExitStatusExt;
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (_, signal) => format!("was killed by signal {}", signal.unwrap_or_default()),
+    }
+}
+
+/// A process killed with -9 cleans up nothing. So a second one is told of every group, and kills them when its pipe closes.
+static REAPER: Mutex<Reaper> = Mutex::new(Reaper { process: None, groups: BTreeSet::new() });
+
+struct Reaper {
+    process: Option<std::process::Child>,
+    groups: BTreeSet<i32>,
+}
+
+impl Reaper {
+    fn start(&mut self) -> io::Result<()> {
+        if self.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None))) {
+            return Ok(());
+        }
+        let mut command = std::process::Command::new(own_program()?);
+        command.arg0("skillwatch-reaper").arg(REAPER_COMMAND).env_clear().process_group(0);
+        self.process = Some(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        self.groups.clone().into_iter().for_each(|group| self.tell(group));
+        Ok(())
+    }
+
+    /// A negative id says that the group is gone.
+    fn tell(&mut self, id: i32) {
+        note(&mut self.groups, id);
+        if let Some(pipe) = self.process.as_mut().and_then(|process| process.stdin.as_mut()) {
+            let _ = pipe.write_all(format!("{id}\n").as_bytes());
+        }
+    }
+}
+
+fn note(groups: &mut BTreeSet<i32>, id: i32) {
+    if id > 0 {
+        groups.insert(id)
+    } else {
+        groups.remove(&id.saturating_neg())
+    };
+}
+
+/// On Linux, one that still works after an upgrade replaced the file, and that `pkill skillwatch` does not match.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// The whole life of the reaper process.
+pub fn reap() {
+    let mut groups = BTreeSet::new();
+    io::stdin()
+        .lock()
+        .lines()
+        .map_while(Result::ok)
+        .filter_map(|line| line.parse().ok())
+        .for_each(|id| note(&mut groups, id));
+    // To kill(2), group 1 means every process.
+    for group in groups.into_iter().filter(|id| *id > 1).filter_map(Pid::from_raw) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+}

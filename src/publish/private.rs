@@ -1,0 +1,147 @@
+//! The nats-server that the daemon runs for itself when no `nats.url` is given.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use async_nats::ConnectOptions;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::probe::process::{Group, describe_exit};
+use crate::spec::{CommandCall, Nats};
+use crate::text::one_line;
+
+const PROGRAM: &str = "nats-server";
+const TEMPLATE: &str = include_str!("private.conf");
+const START_WAIT: Duration = Duration::from_secs(20);
+/// The server of a daemon that was just killed may hold the port a moment longer.
+const PORT_WAIT: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(20);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+pub struct PrivateServer {
+    command: CommandCall,
+    address: SocketAddr,
+    password: String,
+}
+
+/// A running server, and the last thing it complained of.
+type Running = (Group, JoinHandle<String>);
+
+impl PrivateServer {
+    pub fn prepare(nats: &Nats, state_dir: &Path) -> anyhow::Result<Self> {
+        let program = find_program(nats.program.as_deref())?;
+        let password = hex::encode(rand::random::<[u8; 24]>());
+        let config = TEMPLATE
+            .replace("@PORT@", &nats.port.to_string())
+            .replace("@PREFIX@", &nats.prefix)
+            .replace("@PASSWORD@", &password);
+        let path = state_dir.join("nats.conf");
+        let file = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        file.and_then(|mut file| file.write_all(config.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        let argv = vec![program.to_string_lossy().into(), "-c".into(), "nats.conf".into()];
+        let command = CommandCall { argv, env: BTreeMap::new(), folder: state_dir.to_owned() };
+        Ok(Self { command, address: (Ipv4Addr::LOCALHOST, nats.port).into(), password })
+    }
+
+    /// Makes `options` those of the one user who may write status.
+    pub fn log_in(&self, options: ConnectOptions) -> ConnectOptions {
+        // `_INBOX` is shared with the routers' account.
+        options.user_and_password("skillwatch".into(), self.password.clone()).custom_inbox_prefix("_MONITOR")
+    }
+
+    pub async fn start(&self) -> anyhow::Result<Running> {
+        let started = Instant::now();
+        while let Err(error) = TcpListener::bind(self.address).await {
+            if started.elapsed() > PORT_WAIT {
+                bail!(
+                    "the private NATS server cannot have port {}: {error}. Set `nats.port` to a free port, or, if a NATS \
+                     server of yours is there, set `nats.url: nats://{}`",
+                    self.address.port(),
+                    self.address
+                );
+            }
+            sleep(POLL).await;
+        }
+        let (mut group, pipes) =
+            Group::spawn(&self.command).with_context(|| format!("cannot start {}", self.command.argv[0]))?;
+        let log = tokio::spawn(async move {
+            let (mut lines, mut last_complaint) = (BufReader::new(pipes.stderr).lines(), String::new());
+            while let Ok(Some(line)) = lines.next_line().await {
+                tracing::debug!("{PROGRAM}: {}", one_line(&line, 500));
+                if !line.contains("[INF]") && !line.contains("[WRN]") {
+                    last_complaint = one_line(&line, 500);
+                }
+            }
+            last_complaint
+        });
+        while TcpStream::connect(self.address).await.is_err() {
+            if let Ok(status) = tokio::time::timeout(POLL, group.wait()).await {
+                bail!("{PROGRAM} {} at its start: {}", describe_exit(status?), log.await?);
+            }
+            if started.elapsed() > START_WAIT {
+                bail!("{PROGRAM} did not start listening; run it with `-c nats.conf` in `state_dir` to see why");
+            }
+        }
+        Ok((group, log))
+    }
+
+    /// Starts the server again whenever it ends, until `stop`.
+    pub async fn supervise(self, first: Running, stop: CancellationToken) {
+        let (mut running, mut backoff) = (Ok(first), POLL);
+        loop {
+            match running {
+                Ok((mut group, log)) => {
+                    let started = Instant::now();
+                    let Some(status) = stop.run_until_cancelled(group.wait()).await else {
+                        return group.terminate(Duration::from_secs(2)).await;
+                    };
+                    let ending = status.map_or_else(|error| error.to_string(), describe_exit);
+                    let said = log.await.unwrap_or_default();
+                    tracing::error!("the private {PROGRAM} {ending}, and is started again. {said}");
+                    backoff = if started.elapsed() > LONGEST_BACKOFF { POLL } else { backoff };
+                }
+                Err(error) => tracing::error!("{error:#}"),
+            }
+            backoff = (backoff * 4).min(LONGEST_BACKOFF);
+            let restart = async {
+                sleep(backoff).await;
+                self.start().await
+            };
+            let Some(next) = stop.run_until_cancelled(restart).await else { return };
+            running = next;
+        }
+    }
+}
+
+pub fn find_program(configured: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let name = configured.unwrap_or(Path::new(PROGRAM));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // Debian puts it in sbin, which is not on a user's PATH.
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin", "/usr/local/sbin"].map(PathBuf::from));
+    let found = if name.components().count() > 1 {
+        Some(name.to_owned())
+    } else {
+        folders.map(|folder| folder.join(name)).find(|program| program.is_file())
+    };
+    let found = found.filter(|program| program.is_file()).and_then(|program| std::path::absolute(program).ok());
+    found.ok_or_else(|| {
+        anyhow!(
+            "{} was not found, and skillwatch publishes status through it. Do one of these:\n  \
+             - install it and put it on PATH: `apt install nats-server` (which also starts a service of its own; \
+             `systemctl disable --now nats-server` stops that), or a release from https://nats.io/download\n  \
+             - set `nats.program` to where it is\n  \
+             - set `nats.url` to a server that you already run, with JetStream on",
+            name.display()
+        )
+    })
+}

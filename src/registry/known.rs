@@ -1,0 +1,55 @@
+//! The last good list of a source, and the tools that have left it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::check::Redactor;
+use crate::spec::{Declared, Listing, name_mistake};
+
+/// Long enough for someone to notice, and to move the callers.
+const REMOVED_KEPT_MS: i64 = 7 * 86_400_000;
+
+/// Stored as JSON: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Known {
+    pub tools: BTreeMap<String, Declared>,
+    pub removed: BTreeMap<String, Removed>,
+    /// Some listing was complete, so a tool that is not here does not exist.
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Removed {
+    pub tool: Declared,
+    pub at: i64,
+}
+
+impl Known {
+    #[must_use]
+    pub fn updated(&self, listing: &Listing, now: i64) -> Self {
+        let has_usable_name = |tool: &&Declared| name_mistake(&tool.name).is_none();
+        let listed = listing.tools.iter().rev().filter(has_usable_name).map(|tool| (tool.name.clone(), tool.clone()));
+        let mut next = Self {
+            tools: listed.collect(),
+            removed: self.removed.clone(),
+            is_complete: self.is_complete || listing.is_complete,
+        };
+        for (name, tool) in &self.tools {
+            if !listing.is_complete {
+                next.tools.entry(name.clone()).or_insert_with(|| tool.clone());
+            } else if next.removed.len() < crate::spec::MOST_LISTED {
+                next.removed.insert(name.clone(), Removed { tool: tool.clone(), at: now });
+            }
+        }
+        next.removed.retain(|name, removed| !next.tools.contains_key(name) && now - removed.at < REMOVED_KEPT_MS);
+        next
+    }
+
+    /// For storing. A server may put its own key in a description or a default.
+    pub fn redacted(&self, redactor: &Redactor) -> String {
+        redactor.value(&serde_json::json!(self)).to_string()
+    }
+}

@@ -1,0 +1,63 @@
+//! Picks skills by the names that a user typed.
+
+use crate::spec::{Plan, suggest};
+use crate::text::one_line;
+use crate::wire::Lifecycle;
+
+/// A pattern is a skill's name, a server's name, or either with `*` in it. No pattern means all but drafts.
+/// The result is sorted by name. A pattern that picks nothing is an error.
+pub fn select<'a>(mut plans: Vec<&'a Plan>, patterns: &[String]) -> Result<Vec<&'a Plan>, String> {
+    plans.sort_by(|a, b| a.id.cmp(&b.id));
+    if patterns.is_empty() {
+        plans.retain(|plan| plan.lifecycle != Lifecycle::Draft);
+        return Ok(plans);
+    }
+    let mut picked = vec![false; plans.len()];
+    for pattern in patterns {
+        let exact = plans.binary_search_by(|plan| (*plan.id).cmp(pattern)).ok();
+        let fits = |index: &usize| {
+            let id = &*plans[*index].id;
+            // A server whose tools are not known stands in for each of them.
+            let stands_in = id.ends_with("/*") && matches(id, pattern);
+            matches(pattern, id) || matches(&format!("{pattern}/*"), id) || stands_in
+        };
+        let found: Vec<_> = exact.map_or_else(|| (0..plans.len()).filter(fits).collect(), |index| vec![index]);
+        if found.is_empty() {
+            return Err(format!(
+                "there is no skill `{}`; {}",
+                one_line(pattern, 200),
+                suggest(pattern, plans.iter().map(|plan| &*plan.id))
+            ));
+        }
+        found.into_iter().for_each(|index| picked[index] = true);
+    }
+    Ok(plans.into_iter().zip(picked).filter_map(|(plan, is_picked)| is_picked.then_some(plan)).collect())
+}
+
+/// `*` stands for any text.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+    let Some(last) = last else { return pattern == name };
+    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_servers_and_patterns_pick_skills() {
+        let plans = ["*", "crm/a", "crm/b", "down/*", "orders"].map(|id| Plan::every(id, 1000));
+        let pick = |pattern: &str| {
+            select(plans.iter().collect(), &[pattern.into()])
+                .map(|plans| plans.iter().map(|plan| &*plan.id).collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(
+            ["*", "crm", "c*/b", "down/tool"].map(|pattern| pick(pattern).unwrap()),
+            ["*", "crm/a crm/b", "crm/b", "down/*"]
+        );
+        assert_eq!(pick("order").unwrap_err(), "there is no skill `order`; did you mean `orders`?");
+    }
+}

@@ -1,0 +1,67 @@
+//! The skills of a registry as they are right now, for commands that run without a daemon.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{Known, Registry, Source, select};
+use crate::check::{Observation, Verdict};
+use crate::probe::{Family, Prober};
+use crate::spec::{Plan, Skill};
+use crate::wire::Reason;
+
+pub enum Target {
+    Skill(Arc<Skill>, Option<Arc<Family>>),
+    /// Its source could not be listed, so the result is already known.
+    Settled(Arc<Plan>, Observation),
+}
+
+impl Target {
+    pub fn plan(&self) -> &Plan {
+        match self {
+            Self::Skill(skill, _) => &skill.plan,
+            Self::Settled(plan, _) => plan,
+        }
+    }
+}
+
+impl Registry {
+    /// Asks only the sources that `patterns` can concern. The result is sorted by name.
+    pub async fn survey(&self, prober: &Prober, patterns: &[String]) -> Result<Vec<Target>, String> {
+        let is_concerned = |source: &&Arc<Source>| {
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.contains('*') || source.may_offer(pattern))
+        };
+        let listed =
+            join_all(self.sources.iter().filter(is_concerned).map(|source| self.targets_of(source, prober))).await;
+        let own = self.skills.iter().map(|skill| Target::Skill(skill.clone(), None));
+        let mut targets: HashMap<_, _> =
+            own.chain(listed.into_iter().flatten()).map(|target| (target.plan().id.clone(), target)).collect();
+        let picked: Vec<_> = select(targets.values().map(Target::plan).collect(), patterns)?
+            .into_iter()
+            .map(|plan| plan.id.clone())
+            .collect();
+        Ok(picked.iter().filter_map(|id| targets.remove(id)).collect())
+    }
+
+    async fn targets_of(&self, source: &Source, prober: &Prober) -> Vec<Target> {
+        let (observation, listing) = prober.list(&source.server).await;
+        let group = self.group(source, listing.map(|listing| Known::default().updated(&listing, 0)).as_ref());
+        let mut targets = Vec::new();
+        if group.listing.role == (crate::spec::Role::Listing { is_published: true }) {
+            targets.push(Target::Settled(group.listing, observation.clone()));
+        }
+        for skill in group.skills {
+            let is_waiting = skill.plan.hold.as_ref().is_some_and(|hold| hold.reason == Reason::Pending);
+            targets.push(match observation.verdict {
+                Verdict::Pass if is_waiting => Target::Settled(
+                    skill.plan.clone(),
+                    Verdict::Inconclusive("its server gave only part of its list, without it".into()).into(),
+                ),
+                _ if is_waiting => Target::Settled(skill.plan.clone(), observation.clone()),
+                _ => Target::Skill(skill, Some(group.family.clone())),
+            });
+        }
+        targets
+    }
+}

@@ -1,0 +1,211 @@
+//! How a skill is reached.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use reqwest::Method;
+use reqwest::header::{HeaderName, HeaderValue};
+use serde::Deserialize;
+use url::Url;
+
+use super::secrets::Secrets;
+
+/// A mistake, with the keys that lead to it.
+pub type Mistake = (&'static [&'static str], String);
+
+/// `call`, as written.
+#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[serde(default)]
+pub struct CallKeys {
+    pub http: Option<HttpKeys>,
+    pub command: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub mcp: Option<McpKeys>,
+    pub nats: Option<NatsKeys>,
+}
+
+#[derive(Clone, Debug, Hash, Deserialize)]
+pub struct HttpKeys {
+    pub url: String,
+    #[serde(default)]
+    pub method: MethodName,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Hash, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum MethodName {
+    Get,
+    Head,
+    #[default]
+    Post,
+    Put,
+    Patch,
+    Delete,
+}
+
+#[derive(Clone, Debug, Hash, Deserialize)]
+pub struct McpKeys {
+    pub server: String,
+    /// The skill's name, if left out.
+    pub tool: Option<String>,
+}
+
+#[derive(Clone, Debug, Hash, Deserialize)]
+pub struct NatsKeys {
+    pub subject: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Http(HttpCall),
+    Command(CommandCall),
+    Mcp { server: String, tool: String },
+    Nats { subject: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct HttpCall {
+    /// May hold `{name}` placeholders.
+    pub url: String,
+    pub method: Method,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct CommandCall {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+}
+
+impl CallKeys {
+    pub fn collect_secrets(&self, secrets: &mut Secrets) {
+        let headers = self.http.iter().flat_map(|http| &http.headers);
+        headers.chain(&self.env).for_each(|(name, value)| secrets.add_if_named_like_one(name, value));
+        self.http.iter().for_each(|http| secrets.add_from_url(&http.url));
+        self.command.iter().for_each(|argv| secrets.add_from_arguments(argv));
+    }
+
+    pub fn resolve(&self, skill: &str, folder: &Path) -> Result<Call, Mistake> {
+        if !self.env.is_empty() && self.command.is_none() {
+            return Err((&["env"], "`env` goes with `command`; for an MCP server, put it under `servers`".into()));
+        }
+        match (&self.http, &self.command, &self.mcp, &self.nats) {
+            (Some(http), None, None, None) => {
+                let call = HttpCall::new(&http.url, http.method, &http.headers);
+                call.map(Call::Http).map_err(|(keys, message)| -> Mistake {
+                    (if keys == ["url"] { &["http", "url"] } else { &["http", "headers"] }, message)
+                })
+            }
+            (None, Some(argv), None, None) => CommandCall::new(argv.clone(), &self.env, folder).map(Call::Command),
+            (None, None, Some(McpKeys { server, tool }), None) => {
+                Ok(Call::Mcp { server: server.clone(), tool: tool.as_deref().unwrap_or(skill).to_owned() })
+            }
+            (None, None, None, Some(NatsKeys { subject })) => {
+                if subject.contains(char::is_whitespace)
+                    || subject.split('.').any(|part| matches!(part, "" | "*" | ">"))
+                {
+                    return Err((&["nats"], "`subject`: write one subject, with no spaces or wildcards".into()));
+                }
+                Ok(Call::Nats { subject: subject.clone() })
+            }
+            _ => Err((&[], "`call` takes exactly one of http, command, mcp and nats".into())),
+        }
+    }
+}
+
+impl Call {
+    /// What a probe keeps busy: an origin, a program, a server or a subject.
+    pub fn target(&self) -> String {
+        match self {
+            Self::Http(http) => http.origin(),
+            Self::Command(command) => command.argv[..command.argv.len().min(2)].join(" "),
+            Self::Mcp { server, .. } => format!("server {server}"),
+            Self::Nats { subject } => format!("subject {subject}"),
+        }
+    }
+
+    pub fn url_placeholders(&self) -> Vec<&str> {
+        match self {
+            Self::Http(http) => placeholders(&http.url).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Holds whatever secrets the URL or the arguments do.
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Http(http) => write!(f, "{} {}", http.method, http.url),
+            Self::Command(command) => f.write_str(&command.argv.join(" ")),
+            Self::Mcp { server, tool } => write!(f, "tool {tool} of the MCP server {server}"),
+            Self::Nats { subject } => write!(f, "NATS request to {subject}"),
+        }
+    }
+}
+
+impl HttpCall {
+    pub fn new(url: &str, method: MethodName, headers: &BTreeMap<String, String>) -> Result<Self, Mistake> {
+        let url = url.trim();
+        let filled = placeholders(url).fold(url.to_owned(), |url, name| url.replace(&format!("{{{name}}}"), "1"));
+        if !Url::parse(&filled).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            return Err((&["url"], "`url`: write a whole URL that starts with http:// or https://".into()));
+        }
+        let method = match method {
+            MethodName::Get => Method::GET,
+            MethodName::Head => Method::HEAD,
+            MethodName::Post => Method::POST,
+            MethodName::Put => Method::PUT,
+            MethodName::Patch => Method::PATCH,
+            MethodName::Delete => Method::DELETE,
+        };
+        let header = |(name, value): (&String, &String)| {
+            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) else {
+                let message = format!("header `{name}`: a name takes no spaces or colons, and a value no line breaks");
+                return Err((["headers"].as_slice(), message));
+            };
+            value.set_sensitive(true);
+            Ok((name, value))
+        };
+        Ok(Self { url: url.to_owned(), method, headers: headers.iter().map(header).collect::<Result<_, _>>()? })
+    }
+
+    /// The scheme, host and port as written, without credentials.
+    pub fn origin(&self) -> String {
+        let (scheme, rest) = self.url.split_once("://").unwrap_or_default();
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+        format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default()).to_lowercase()
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.method.is_safe()
+    }
+
+    pub fn writes(&self) -> bool {
+        !self.method.is_safe() && self.method != Method::POST
+    }
+}
+
+impl CommandCall {
+    pub fn new(argv: Vec<String>, env: &BTreeMap<String, String>, folder: &Path) -> Result<Self, Mistake> {
+        let is_whole_line = |line: &String| line.split_once(' ').is_some_and(|(program, _)| !program.starts_with('/'));
+        if argv.first().is_none_or(String::is_empty) || matches!(&argv[..], [line] if is_whole_line(line)) {
+            let message =
+                "`command`: there is no shell, so list the program and its arguments, like [python3, skill.py]";
+            return Err((&["command"], message.into()));
+        }
+        if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err((&["env"], format!("`{name}` cannot name a variable; write NAME: value")));
+        }
+        Ok(Self { argv, env: env.clone(), folder: folder.to_owned() })
+    }
+}
+
+/// The names of the `{name}` placeholders in a template.
+pub fn placeholders(template: &str) -> impl Iterator<Item = &str> {
+    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    template.split('{').skip(1).filter_map(|part| Some(part.split_once('}')?.0)).filter(is_name)
+}

@@ -1,0 +1,210 @@
+//! A skill manifest as it is written.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
+use serde_json_path::JsonPath;
+
+use super::Findings;
+use super::call::{CallKeys, McpKeys};
+use super::cron::Pattern;
+use super::node::{Kind, Node};
+use super::problem::{Place, fold, near_miss, suggest};
+use super::read::{keys_of, read};
+use super::rule::Rule;
+use super::values::{Digest, Parsed, Size, Span};
+use super::vars::{Expander, Surroundings};
+use crate::wire::Lifecycle;
+
+/// Loaded as they are: `${…}` in them is text.
+const PROSE: &[&str] = &["description", "verification", "preconditions", "side_effects", "trigger_keywords", "models"];
+const SCHEMA_PROSE: &[&str] = &["description", "title"];
+pub const INPUT_SCHEMA_KEYS: &[&str] = &["input_schema", "parameters", "parameters_schema", "inputSchema"];
+pub const OUTPUT_SCHEMA_KEYS: &[&str] = &["output_schema", "returns", "outputSchema"];
+
+#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[serde(rename = "open", default)]
+pub struct Manifest {
+    pub name: Option<String>,
+    /// In a fingerprint file, the skill it belongs to.
+    pub skill: Option<String>,
+    pub version: Option<String>,
+    #[serde(alias = "parameters", alias = "parameters_schema", alias = "inputSchema")]
+    pub input_schema: Option<Value>,
+    #[serde(alias = "returns", alias = "outputSchema")]
+    pub output_schema: Option<Value>,
+    pub call: Option<CallKeys>,
+    pub params: Option<Vec<Params>>,
+    pub checks: Vec<Rule>,
+    pub fingerprint: Option<FingerprintKeys>,
+    pub envelope: Option<bool>,
+    pub interval: Option<Span>,
+    pub cron: Option<Pattern>,
+    pub timezone: Option<Parsed<chrono_tz::Tz>>,
+    pub timeout: Option<Span>,
+    pub max_reply: Option<Size>,
+    pub max_latency: Option<Span>,
+    pub faulty_after: Option<u32>,
+    pub min_outage: Option<Span>,
+    pub permission: Option<Permission>,
+    pub allow_side_effects: bool,
+    pub status: Option<Lifecycle>,
+    pub enabled: Option<bool>,
+    pub depends_on: Vec<String>,
+    pub owner: Option<Value>,
+    pub tags: Vec<String>,
+    pub description: Option<Value>,
+    pub verification: Option<Value>,
+    pub preconditions: Option<Value>,
+    pub side_effects: Option<Value>,
+    pub trigger_keywords: Option<Value>,
+    pub models: Option<Value>,
+    #[serde(skip)]
+    pub metadata: Map<String, Value>,
+}
+
+impl Manifest {
+    pub fn lifecycle(&self) -> Lifecycle {
+        if self.enabled == Some(false) { Lifecycle::Disabled } else { self.status.unwrap_or_default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Params(pub Value);
+
+impl TryFrom<Value> for Params {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        if value.is_object() {
+            Ok(Self(value))
+        } else {
+            Err("write parameters as name: value pairs, or a list of those")
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[serde(default)]
+pub struct FingerprintKeys {
+    pub input: Vec<Params>,
+    pub expected_output_hash: Option<Digest>,
+    pub ignore: Vec<Parsed<JsonPath>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Permission {
+    ReadOnly,
+    Write,
+}
+
+impl<'de> Deserialize<'de> for Permission {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(deserializer)?;
+        let scope = written.get("scope").unwrap_or(&written).as_str();
+        match scope.map(fold).as_deref() {
+            Some("readonly" | "read") => Ok(Self::ReadOnly),
+            Some(scope) if near_miss(scope, ["read_only"]).is_some() => {
+                Err(de::Error::custom("did you mean `read_only`?"))
+            }
+            // Teams name scopes freely, and only one of them is known to be harmless.
+            Some(_) => Ok(Self::Write),
+            None => Err(de::Error::custom("write read_only, write, or {scope: read_only}")),
+        }
+    }
+}
+
+/// A manifest, with what is needed to point into its file.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub manifest: Manifest,
+    pub place: Place,
+    /// The first variable or file that had no value.
+    pub unset: Option<String>,
+    /// Reading it found mistakes, so keys may be missing that the user did write.
+    pub is_partial: bool,
+    node: Option<Arc<Node>>,
+}
+
+impl Written {
+    /// One that no file holds.
+    pub fn implied(manifest: Manifest, place: Place) -> Self {
+        Self { manifest, place, unset: None, is_partial: false, node: None }
+    }
+
+    pub fn read(mut node: Node, file: &Place, surroundings: &Surroundings, findings: &mut Findings) -> Option<Self> {
+        let Findings { problems, secrets } = findings;
+        let place = file.at(node.line);
+        let (keys, mut metadata, mut unset) = (keys_of::<Manifest>(), Map::new(), None);
+        let mut expander = Expander { surroundings, place: &place, secrets, problems };
+        if let Kind::Map(entries) = &mut node.kind {
+            for entry in entries {
+                let key = entry.key.as_str();
+                if !keys.contains(&key) {
+                    metadata.insert(entry.key.clone(), entry.value.to_json());
+                } else if INPUT_SCHEMA_KEYS.contains(&key) || OUTPUT_SCHEMA_KEYS.contains(&key) {
+                    unset = unset.or(expander.expand_except(&mut entry.value, SCHEMA_PROSE));
+                } else if !PROSE.contains(&key) {
+                    unset = unset.or(expander.expand(&mut entry.value));
+                }
+            }
+        }
+        let problems_before = problems.0.len();
+        let manifest = Manifest { metadata, ..read(&node, &place, problems)? };
+        manifest.call.iter().for_each(|call| call.collect_secrets(secrets));
+        let fingerprint_inputs = manifest.fingerprint.iter().flat_map(|fingerprint| &fingerprint.input);
+        manifest
+            .params
+            .iter()
+            .flatten()
+            .chain(fingerprint_inputs)
+            .for_each(|params| secrets.add_from_params(&params.0));
+        let is_partial = problems.0.len() > problems_before;
+        Some(Self { manifest, place, unset, is_partial, node: Some(Arc::new(node)) })
+    }
+
+    /// For manifest keys outside a probe file, where nothing is kept as metadata.
+    pub fn refuse_keys_except(&self, allowed: &[&str], findings: &mut Findings) {
+        let known = keys_of::<Manifest>();
+        for entry in self.node.iter().flat_map(|node| node.entries()) {
+            let key = entry.key.as_str();
+            let message = match (known.contains(&key), near_miss(key, known.iter().copied())) {
+                _ if allowed.contains(&key) => continue,
+                (true, _) => format!("`{key}` cannot be set here; set it in the skill's own manifest"),
+                (false, Some(_)) => continue,
+                (false, None) => format!("`{key}`: unknown key; {}", suggest(key, allowed.iter().copied())),
+            };
+            findings.problems.error(self.place.at(entry.line), message);
+        }
+    }
+
+    pub fn place_of<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Place {
+        self.node.as_ref().map_or(self.place.clone(), |node| self.place.at(node.line_of(path)))
+    }
+
+    /// Whether the top-level `key` uses a variable that has no value here, and so cannot be judged.
+    pub fn is_unset(&self, key: &str) -> bool {
+        self.node.as_ref().and_then(|node| node.get(key)).is_some_and(Node::has_unset)
+    }
+
+    /// Which of a key's names the file uses.
+    pub fn name_used(&self, names: &[&'static str]) -> &'static str {
+        let is_used = |name: &&&str| self.node.as_ref().is_some_and(|node| node.get(name).is_some());
+        names.iter().find(is_used).unwrap_or(&names[0])
+    }
+
+    #[must_use]
+    pub fn calling(mut self, server: &str, tool: &str) -> Self {
+        let mcp = McpKeys { server: server.into(), tool: Some(tool.into()) };
+        self.manifest.call = Some(CallKeys { mcp: Some(mcp), ..CallKeys::default() });
+        self
+    }
+
+    /// The MCP server and tool that it calls.
+    pub fn mcp_tool(&self) -> Option<(&str, &str)> {
+        let mcp = self.manifest.call.as_ref()?.mcp.as_ref()?;
+        Some((&mcp.server, mcp.tool.as_ref().or(self.manifest.name.as_ref())?))
+    }
+}

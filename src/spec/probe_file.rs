@@ -1,0 +1,111 @@
+//! Probe files to named manifests: fingerprint files are attached, and versions told apart.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::manifest::Written;
+use super::node::Kind;
+use super::problem::{Place, suggest};
+use super::skill::name_mistake;
+use super::vars::Surroundings;
+use super::{Findings, yaml};
+
+#[derive(Default)]
+pub struct ProbeFiles {
+    manifests: Vec<Written>,
+    fingerprints: Vec<Written>,
+}
+
+impl ProbeFiles {
+    pub fn add(&mut self, text: &str, file: &Path, surroundings: &Surroundings, findings: &mut Findings) {
+        let place = Place { file: file.into(), line: 1 };
+        let parsed = yaml::for_each_item(text, |node| {
+            if !matches!(node.kind, Kind::Map(_)) {
+                return findings.problems.error(place.at(node.line), "this is not a manifest; start one with `name:`");
+            }
+            let Some(mut written) = Written::read(node, &place, surroundings, findings) else { return };
+            let manifest = &mut written.manifest;
+            manifest.name = manifest.name.take().map(|name| name.trim().to_owned());
+            match (&manifest.name, &manifest.skill, &manifest.fingerprint) {
+                (Some(name), ..) => match name_mistake(name) {
+                    Some(message) => findings.problems.error(written.place_of(["name"]), message),
+                    None => self.manifests.push(written),
+                },
+                (None, Some(_), Some(_)) => self.fingerprints.push(written),
+                _ if written.is_partial => {}
+                (None, Some(_), None) => findings.problems.error(
+                    written.place,
+                    "a file with `skill` holds that skill's `fingerprint`; add one, or write `name` for a manifest",
+                ),
+                (None, None, _) => findings.problems.error(written.place, "`name` is missing; add it"),
+            }
+        });
+        if let Err(error) = parsed {
+            findings.problems.error(place.at(error.line), error.message);
+        }
+    }
+
+    /// Each manifest with its id: the name, or `name@version` for every version but the one in service.
+    pub fn finish(mut self, findings: &mut Findings) -> Vec<(String, Written)> {
+        for fingerprint in std::mem::take(&mut self.fingerprints) {
+            self.attach(fingerprint, findings);
+        }
+        self.manifests.sort_by_key(|written| written.manifest.lifecycle());
+        let mut taken = HashMap::<String, (Place, Option<String>)>::new();
+        let mut named = Vec::with_capacity(self.manifests.len());
+        for written in self.manifests {
+            let (name, version) = (written.manifest.name.clone().unwrap_or_default(), &written.manifest.version);
+            let id = match (taken.get(&name), version) {
+                (Some((_, first_version)), Some(version)) if first_version.as_ref() != Some(version) => {
+                    format!("{name}@{version}")
+                }
+                _ => name,
+            };
+            if let Some((first, _)) = taken.get(&id) {
+                let message =
+                    format!("`{id}` is already defined at {first}; rename one, or give each its own `version`");
+                findings.problems.error(written.place_of(["name"]), message);
+                continue;
+            }
+            taken.insert(id.clone(), (written.place.clone(), version.clone()));
+            named.push((id, written));
+        }
+        named
+    }
+
+    fn attach(&mut self, mut file: Written, findings: &mut Findings) {
+        let name = file.manifest.skill.take().unwrap_or_default();
+        file.refuse_keys_except(
+            &[&["skill", "version", "fingerprint", "description"], &*metadata_keys(&file)].concat(),
+            findings,
+        );
+        let is_named = |written: &Written| written.manifest.name.as_ref() == Some(&name);
+        if !self.manifests.iter().any(is_named) {
+            let known = self.manifests.iter().filter_map(|written| written.manifest.name.as_deref());
+            let message = format!("no probe file defines the skill `{name}`; {}", suggest(&name, known));
+            return findings.problems.error(file.place_of(["skill"]), message);
+        }
+        let version = file.manifest.version.clone();
+        let fits =
+            |written: &&mut Written| is_named(written) && (version.is_none() || written.manifest.version == version);
+        match &mut self.manifests.iter_mut().filter(fits).collect::<Vec<_>>()[..] {
+            [] => findings.problems.note(
+                file.place_of(["version"]),
+                format!("this fingerprint is not used, as `{name}` has another version; update it or delete it"),
+            ),
+            [skill] if skill.manifest.fingerprint.is_none() => {
+                skill.manifest.fingerprint = file.manifest.fingerprint;
+                skill.unset = skill.unset.take().or(file.unset);
+            }
+            [skill] => {
+                let message = format!("`{name}` ({}) already has a fingerprint; keep one", skill.place);
+                findings.problems.error(file.place, message);
+            }
+            _ => findings.problems.error(file.place, format!("`{name}` has several versions; add `version` here")),
+        }
+    }
+}
+
+fn metadata_keys(written: &Written) -> Vec<&str> {
+    written.manifest.metadata.keys().map(String::as_str).collect()
+}

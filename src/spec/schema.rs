@@ -1,0 +1,284 @@
+//! JSON Schemas as teams really write them, brought to draft 2020-12 and compiled once.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, Validator};
+use serde_json::{Map, Value, json};
+
+const HOLDS_SCHEMA: &[&str] = &[
+    "additionalProperties",
+    "contains",
+    "else",
+    "if",
+    "items",
+    "not",
+    "propertyNames",
+    "then",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+];
+const HOLDS_LIST: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
+const HOLDS_MAP: &[&str] = &["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
+const TYPES: &[&str] = &["array", "boolean", "integer", "null", "number", "object", "string"];
+
+pub struct Schema {
+    pub json: Value,
+    pub validator: Validator,
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.json.fmt(f)
+    }
+}
+
+impl Schema {
+    /// The schema itself and all that it is combined from at its top level.
+    pub fn parts(&self) -> Vec<&Value> {
+        let mut parts = vec![&self.json];
+        let mut next = 0;
+        while let Some(&part) = parts.get(next) {
+            let combined = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| part[key].as_array()).flatten();
+            for part in combined.chain(resolve(&self.json, part)) {
+                if !parts.iter().any(|seen| std::ptr::eq(*seen, part)) {
+                    parts.push(part);
+                }
+            }
+            next += 1;
+        }
+        parts
+    }
+
+    /// The schema of a top-level property.
+    pub fn property(&self, name: &str) -> Option<&Value> {
+        self.parts().into_iter().find_map(|part| part["properties"].get(name))
+    }
+
+    pub fn has_properties(&self) -> bool {
+        self.parts().iter().any(|part| part["properties"].as_object().is_some_and(|fields| !fields.is_empty()))
+    }
+}
+
+/// What the `$ref` of `schema` points at, if it has a local one.
+pub fn resolve<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    let pointer = schema["$ref"].as_str()?.strip_prefix('#')?;
+    root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
+}
+
+#[derive(Clone, Debug)]
+pub struct SchemaError {
+    /// Where in the schema, as a JSON Pointer.
+    pub pointer: String,
+    pub message: String,
+}
+
+/// Compiles each distinct schema once, however many skills have it.
+#[derive(Default)]
+pub struct Schemas([HashMap<Value, Result<Arc<Schema>, SchemaError>>; 2]);
+
+impl Schemas {
+    pub fn compile(&mut self, written: &Value, assert_formats: bool) -> Result<Arc<Schema>, SchemaError> {
+        let known = &mut self.0[usize::from(assert_formats)];
+        if let Some(compiled) = known.get(written) {
+            return compiled.clone();
+        }
+        let compiled = compile(written, assert_formats).map(Arc::new);
+        known.insert(written.clone(), compiled.clone());
+        compiled
+    }
+}
+
+fn compile(written: &Value, assert_formats: bool) -> Result<Schema, SchemaError> {
+    let json = normalize(written);
+    let options =
+        jsonschema::options().with_draft(Draft::Draft202012).should_validate_formats(assert_formats).offline();
+    let validator = options.build(&json).map_err(|error| {
+        let pointer = error.instance_path().to_string();
+        let message = match error.kind() {
+            ValidationErrorKind::Referencing(cause) => {
+                format!("a `$ref` leads nowhere ({cause}); nothing is fetched, so put its target under `$defs`")
+            }
+            _ if pointer.ends_with("/type") => format!("{} is not a type; use {}", error.instance(), TYPES.join(", ")),
+            _ => format!("{error}; mend the JSON Schema at #{pointer}"),
+        };
+        SchemaError { pointer, message }
+    })?;
+    Ok(Schema { json, validator })
+}
+
+/// Rewrites older drafts, OpenAPI 3.0 and the usual shorthands as draft 2020-12.
+pub fn normalize(written: &Value) -> Value {
+    let mut schema = match bare_properties(written) {
+        Some(properties) => json!({"type": "object", "properties": properties}),
+        None => written.clone(),
+    };
+    modernize(&mut schema);
+    schema
+}
+
+/// Manifests often list parameters with no schema around them: `{id: {type: string}}` or `[{name: id, type: string}]`.
+fn bare_properties(written: &Value) -> Option<Map<String, Value>> {
+    if let Value::Array(list) = written {
+        return list.iter().map(|item| Some((item["name"].as_str()?.to_owned(), item.clone()))).collect();
+    }
+    let fields = written.as_object().filter(|fields| !fields.is_empty())?;
+    let is_keyword = |(key, value): (&String, &Value)| match key.as_str() {
+        "type" => !value.is_object(),
+        "items" | "contains" => fields.len() == 1,
+        key => HOLDS_MAP.contains(&key) || HOLDS_SCHEMA.contains(&key) || key == "const",
+    };
+    let as_schema = |value: &Value| match value {
+        Value::String(name) => TYPES.contains(&type_name(name).as_str()).then(|| json!({"type": name})),
+        _ => value.is_object().then(|| value.clone()),
+    };
+    if fields.iter().any(is_keyword) {
+        return None;
+    }
+    fields.iter().map(|(name, value)| Some((name.clone(), as_schema(value)?))).collect()
+}
+
+fn type_name(written: &str) -> String {
+    let lower = written.to_lowercase();
+    match lower.as_str() {
+        "str" => "string",
+        "int" => "integer",
+        "float" => "number",
+        "bool" => "boolean",
+        "list" => "array",
+        "dict" => "object",
+        other => other,
+    }
+    .to_owned()
+}
+
+/// The schemas directly inside this one.
+pub fn subschemas_mut(schema: &mut Map<String, Value>) -> Vec<&mut Value> {
+    let mut inner = Vec::new();
+    for (key, value) in schema {
+        let key = key.as_str();
+        if HOLDS_LIST.contains(&key) {
+            inner.extend(value.as_array_mut().into_iter().flatten());
+        } else if HOLDS_MAP.contains(&key) {
+            inner.extend(value.as_object_mut().into_iter().flat_map(Map::values_mut));
+        } else if HOLDS_SCHEMA.contains(&key) {
+            inner.push(value);
+        }
+    }
+    inner
+}
+
+fn modernize(value: &mut Value) {
+    let Some(schema) = value.as_object_mut() else { return };
+    schema.remove("$schema");
+    schema.retain(|key, value| match key.as_str() {
+        "required" => !value.is_boolean(),
+        "$id" => value.as_str().is_some_and(|id| !id.contains('#')),
+        "examples" => value.is_array(),
+        _ => !value.is_null() || matches!(key.as_str(), "const" | "default" | "type"),
+    });
+    lift_required_flags(schema);
+    modernize_type(schema);
+    if let Some(tuple) = schema.get("items").filter(|items| items.is_array()).cloned() {
+        schema.insert("prefixItems".into(), tuple);
+        let rest = schema.remove("additionalItems").unwrap_or(Value::Bool(true));
+        schema.insert("items".into(), rest);
+    }
+    for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if let Some(is_exclusive) = schema.get(exclusive).and_then(Value::as_bool) {
+            schema.remove(exclusive);
+            if is_exclusive && let Some(limit) = schema.remove(bound) {
+                schema.insert(exclusive.into(), limit);
+            }
+        }
+    }
+    subschemas_mut(schema).into_iter().for_each(modernize);
+    if schema.remove("nullable") == Some(Value::Bool(true)) {
+        allow_null(value);
+    }
+}
+
+fn lift_required_flags(schema: &mut Map<String, Value>) {
+    let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let flagged: Vec<Value> = properties.filter(|(_, p)| p["required"] == true).map(|(name, _)| json!(name)).collect();
+    if !flagged.is_empty()
+        && let Value::Array(required) = schema.entry("required").or_insert(json!([]))
+    {
+        required.retain(|name| !flagged.contains(name));
+        required.extend(flagged);
+    }
+}
+
+fn modernize_type(schema: &mut Map<String, Value>) {
+    // Unquoted, the type "null" is YAML's null.
+    let rename = |name: &mut Value| match name {
+        Value::Null => *name = "null".into(),
+        Value::String(text) => *text = type_name(text),
+        _ => {}
+    };
+    match schema.get_mut("type") {
+        Some(Value::Array(names)) => names.iter_mut().for_each(rename),
+        Some(name) => rename(name),
+        None => {}
+    }
+    if schema.get("type").is_some_and(|name| name == "any") {
+        schema.remove("type");
+    }
+}
+
+fn allow_null(schema: &mut Value) {
+    let is_combined = ["$ref", "allOf", "anyOf", "oneOf", "const"].iter().any(|key| schema.get(key).is_some());
+    match schema["type"].as_str() {
+        Some("null") => {}
+        Some(name) if !is_combined => {
+            schema["type"] = json!([name, "null"]);
+            if let Some(Value::Array(options)) = schema.get_mut("enum")
+                && !options.contains(&Value::Null)
+            {
+                options.push(Value::Null);
+            }
+        }
+        _ => *schema = json!({"anyOf": [schema.take(), {"type": "null"}]}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(schema: Value, accepted: Value, refused: Value) {
+        let schema = compile(&schema, true).unwrap();
+        assert!(schema.validator.is_valid(&accepted), "{schema:?} refused {accepted}");
+        assert!(!schema.validator.is_valid(&refused), "{schema:?} accepted {refused}");
+    }
+
+    #[test]
+    fn shorthands_and_older_drafts_are_enforced() {
+        check(json!({"id": {"type": "string", "required": true}}), json!({"id": "a"}), json!({}));
+        check(json!({"type": {"type": "string", "required": true}}), json!({"type": "a"}), json!({}));
+        check(json!([{"name": "id", "type": "int", "required": true}]), json!({"id": 1}), json!({"id": "1"}));
+        check(json!({"total": "number"}), json!({"total": 1}), json!({"total": "1"}));
+        check(json!({"type": "array", "items": [{"type": "string"}]}), json!(["a", 1]), json!([1]));
+        check(json!({"type": "string", "enum": ["a"], "nullable": true}), json!(null), json!("b"));
+        check(json!({"type": ["string", null]}), json!(null), json!(1));
+        check(json!({"minimum": 0, "exclusiveMinimum": true}), json!(1), json!(0));
+        check(json!({"type": "string", "format": "date"}), json!("2026-01-01"), json!("yesterday"));
+        let draft7 = "http://json-schema.org/draft-07/schema#";
+        check(
+            json!({"$schema": draft7, "$ref": "#/definitions/a", "definitions": {"a": {"const": 1}}}),
+            json!(1),
+            json!(2),
+        );
+    }
+
+    #[test]
+    fn a_reference_that_is_not_local_is_an_error() {
+        for target in ["#/$defs/gone", "http://127.0.0.1:1/schema.json", "file:///etc/hostname"] {
+            let error = compile(&json!({"properties": {"a": {"$ref": target}}}), true).unwrap_err();
+            assert!(error.message.contains("`$ref` leads nowhere"), "{error:?}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Which values in the user's files are secrets.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use crate::text::words;
+
+/// Shorter values turn up in ordinary text too often to be told from it.
+const SHORTEST_SECRET: usize = 4;
+/// For variables whose name says nothing: this leaves ports and flags readable.
+const SHORTEST_VARIABLE: usize = 6;
+const PLAIN_VARIABLES: &[&str] = &["HOME", "HOSTNAME", "LANG", "PATH", "PWD", "TMPDIR", "TZ", "USER"];
+const PLACE_WORDS: &[&str] = &["dir", "directory", "file", "folder", "home", "path", "root", "workspace"];
+const SECRET_WORDS: &[&str] = &[
+    "apikey",
+    "auth",
+    "authorization",
+    "bearer",
+    "cookie",
+    "credential",
+    "credentials",
+    "dsn",
+    "jwt",
+    "pass",
+    "passphrase",
+    "passwd",
+    "password",
+    "pat",
+    "pwd",
+    "secret",
+    "sig",
+    "signature",
+    "token",
+];
+pub const REDACTED: &str = "[redacted]";
+
+/// Each secret, with the text that stands in for it.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets(pub BTreeMap<String, String>);
+
+impl Secrets {
+    pub fn add(&mut self, value: &str) {
+        self.add_as(value, REDACTED);
+    }
+
+    fn add_as(&mut self, value: &str, label: &str) {
+        // A token is echoed without its `Bearer`, and a key file line by line.
+        let scheme = |(scheme, _): &(&str, &str)| ["basic", "bearer", "token"].contains(&&*scheme.to_lowercase());
+        let value = value.split_once(' ').filter(scheme).map_or(value, |(_, token)| token);
+        for part in value.lines().map(str::trim).filter(|part| part.len() >= SHORTEST_SECRET && !part.contains("${")) {
+            self.0.entry(part.to_owned()).or_insert_with(|| label.to_owned());
+        }
+        self.add_from_url(value);
+    }
+
+    /// Any variable may be a secret. Its name stands in for it, so that a message with a host in it still helps.
+    pub fn add_variable(&mut self, name: &str, value: &str) {
+        let names_a_place = words(name).iter().any(|word| PLACE_WORDS.contains(&&**word));
+        let is_plain =
+            PLAIN_VARIABLES.contains(&name) || (names_a_place && value.starts_with('/') && !is_secret_name(name));
+        if !is_plain && (value.len() >= SHORTEST_VARIABLE || is_secret_name(name)) {
+            self.add_as(value, &format!("${{{name}}}"));
+        }
+    }
+
+    pub fn add_if_named_like_one(&mut self, name: &str, value: &str) {
+        if is_secret_name(name) {
+            self.add(value);
+            value.split("; ").filter_map(|cookie| cookie.split_once('=')).for_each(|(_, value)| self.add(value));
+        } else {
+            self.add_from_url(value);
+        }
+    }
+
+    /// The password and credential-like query values of a URL.
+    pub fn add_from_url(&mut self, text: &str) {
+        let Some(url) = text.contains("://").then(|| url::Url::parse(text).ok()).flatten() else { return };
+        let userinfo = url.password().unwrap_or(if url.scheme() == "nats" { url.username() } else { "" });
+        let query = url.query_pairs().filter(|(name, _)| is_secret_name(name) || name == "key").map(|(_, value)| value);
+        for value in query.chain([percent_decode_str(userinfo).decode_utf8_lossy()]) {
+            if value.len() >= SHORTEST_SECRET {
+                self.0.entry(value.into_owned()).or_insert_with(|| REDACTED.to_owned());
+            }
+        }
+    }
+
+    /// `--token X`, `--token=X`, `TOKEN=X`, `Authorization: X`, and URLs.
+    pub fn add_from_arguments(&mut self, arguments: &[String]) {
+        for (index, argument) in arguments.iter().enumerate() {
+            self.add_from_url(argument);
+            if let Some((name, value)) = argument.split_once(['=', ':']) {
+                if !name.contains([' ', '/']) {
+                    self.add_if_named_like_one(name, value.trim());
+                }
+            } else if let Some(value) = arguments.get(index + 1).filter(|next| !next.starts_with('-'))
+                && argument.starts_with('-')
+            {
+                self.add_if_named_like_one(argument, value);
+            }
+        }
+    }
+
+    pub fn add_from_params(&mut self, params: &Value) {
+        match params {
+            Value::Object(fields) => fields.iter().for_each(|(name, value)| match value {
+                Value::String(text) => self.add_if_named_like_one(name, text),
+                nested => self.add_from_params(nested),
+            }),
+            Value::Array(items) => items.iter().for_each(|item| self.add_from_params(item)),
+            _ => {}
+        }
+    }
+}
+
+/// Whether a header, variable, flag or field with this name holds a credential.
+pub fn is_secret_name(name: &str) -> bool {
+    let words = words(name);
+    let says_where_or_which = |word: &String| {
+        ["dir", "file", "id", "method", "mode", "name", "path", "type", "url", "user", "username"].contains(&&**word)
+    };
+    if words.last().is_none_or(says_where_or_which) {
+        return false;
+    }
+    let is_lookup_key = ["cache", "issue", "partition", "primary", "project", "sort"].contains(&&*words[0]);
+    let ends_like_one = |word: &String| ["password", "secret", "token"].iter().any(|end| word.ends_with(end));
+    words.iter().any(|word| SECRET_WORDS.contains(&&**word) || ends_like_one(word))
+        || (words.len() > 1 && words.iter().any(|word| word == "key") && !is_lookup_key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_told_from_other_names() {
+        for name in ["Authorization", "X-Api-Key", "apiKey", "GITHUB_TOKEN", "--db-password", "PGPASSWORD", "Cookie"] {
+            assert!(is_secret_name(name), "{name}");
+        }
+        for name in ["Accept", "key", "author", "max_tokens", "TOKEN_FILE", "project_key", "AUTH_MODE", ""] {
+            assert!(!is_secret_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn secrets_are_found_in_arguments_and_urls() {
+        let arguments = ["serve", "--token", "tok-1", "--api-key=key-2", "postgres://u:p%40ss-3@db/x?sslmode=require"];
+        let mut secrets = Secrets::default();
+        secrets.add_from_arguments(&arguments.map(String::from));
+        secrets.add_from_arguments(&["--header".into(), "Authorization: Bearer tok-4".into()]);
+        assert_eq!(secrets.0.keys().collect::<Vec<_>>(), ["key-2", "p@ss-3", "tok-1", "tok-4"]);
+    }
+}

@@ -1,0 +1,354 @@
+//! skillwatch.yaml.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use lettre::message::Mailbox;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::manifest::{Manifest, Written};
+use super::node::{Kind, Node};
+use super::problem::Place;
+use super::read::read;
+use super::server::Server;
+use super::skill::{SHORTEST_INTERVAL, check_timing, name_mistake};
+use super::values::{Parsed, Span};
+use super::vars::{Expander, Surroundings};
+use super::{Findings, yaml};
+use crate::wire::{DEFAULT_PORT, DEFAULT_PREFIX, Names};
+
+/// What `defaults` may hold: nothing that could make a skill be called that otherwise would not be.
+const DEFAULT_KEYS: &[&str] = &[
+    "interval",
+    "cron",
+    "timezone",
+    "timeout",
+    "max_reply",
+    "max_latency",
+    "faulty_after",
+    "min_outage",
+    "envelope",
+    "owner",
+    "tags",
+];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// `None` is the folder `probes`, which then need not exist.
+    pub probes: Option<Vec<PathBuf>>,
+    state_dir: Option<PathBuf>,
+    listen: Parsed<SocketAddr>,
+    node: Option<String>,
+    pub concurrency: Concurrency,
+    pub sampling: Option<Sampling>,
+    pub nats: Nats,
+    pub alerts: Alerts,
+    // Both hold manifest keys, and are read apart.
+    #[serde(rename = "defaults")]
+    _defaults: IgnoredAny,
+    #[serde(rename = "servers")]
+    _servers: BTreeMap<String, IgnoredAny>,
+    #[serde(skip)]
+    pub defaults: Manifest,
+    #[serde(skip)]
+    pub servers: Vec<Server>,
+    #[serde(skip)]
+    pub folder: PathBuf,
+    /// The line of each top-level key.
+    #[serde(skip)]
+    pub lines: BTreeMap<String, u32>,
+    /// For each top-level key that uses a variable with no value here, which one.
+    #[serde(skip)]
+    unset: BTreeMap<String, String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            probes: None,
+            state_dir: None,
+            listen: Parsed((Ipv4Addr::LOCALHOST, 9470).into()),
+            node: None,
+            concurrency: Concurrency::default(),
+            sampling: None,
+            nats: Nats::default(),
+            alerts: Alerts::default(),
+            _defaults: IgnoredAny,
+            _servers: BTreeMap::new(),
+            defaults: Manifest::default(),
+            servers: Vec::new(),
+            folder: PathBuf::new(),
+            lines: BTreeMap::new(),
+            unset: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Concurrency {
+    pub total: NonZeroU32,
+    pub per_target: NonZeroU32,
+}
+
+impl Default for Concurrency {
+    fn default() -> Self {
+        Self { total: const { NonZeroU32::new(512).unwrap() }, per_target: const { NonZeroU32::new(32).unwrap() } }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct Sampling {
+    pub every: Span,
+    pub batch: NonZeroU32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Nats {
+    /// Empty: a private server on `port`.
+    pub url: Vec<String>,
+    pub port: u16,
+    /// The nats-server program for the private server.
+    pub program: Option<PathBuf>,
+    pub prefix: String,
+    pub token: Option<String>,
+    #[serde(alias = "username")]
+    pub user: Option<String>,
+    pub password: Option<String>,
+    #[serde(alias = "creds")]
+    pub creds_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+impl Default for Nats {
+    fn default() -> Self {
+        Self {
+            url: Vec::new(),
+            port: DEFAULT_PORT,
+            program: None,
+            prefix: DEFAULT_PREFIX.into(),
+            token: None,
+            user: None,
+            password: None,
+            creds_file: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+        }
+    }
+}
+
+impl Nats {
+    pub fn names(&self) -> Names {
+        Names::new(&self.prefix)
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.url.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Alerts {
+    pub smtp: Option<Smtp>,
+    pub to: Vec<Parsed<Mailbox>>,
+    pub group_wait: Span,
+}
+
+impl Default for Alerts {
+    fn default() -> Self {
+        Self { smtp: None, to: Vec::new(), group_wait: Span::seconds(30) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Smtp {
+    pub host: String,
+    port: Option<u16>,
+    #[serde(default)]
+    pub tls: SmtpTls,
+    #[serde(alias = "user")]
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub from: Parsed<Mailbox>,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Smtp {
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(match self.tls {
+            SmtpTls::Starttls => 587,
+            SmtpTls::Implicit => 465,
+            SmtpTls::None => 25,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SmtpTls {
+    #[default]
+    Starttls,
+    Implicit,
+    None,
+}
+
+impl Settings {
+    /// Reads as much as can be read; `findings` says what could not.
+    pub fn parse(text: &str, file: &Path, surroundings: &Surroundings, findings: &mut Findings) -> Self {
+        let place = Place { file: file.into(), line: 1 };
+        let mut node = yaml::parse(text).unwrap_or_else(|error| {
+            findings.problems.error(place.at(error.line), error.message);
+            Node { line: 1, kind: Kind::Map(Vec::new()) }
+        });
+        let (mut unset, mut defaults, mut servers) = (BTreeMap::new(), None, Vec::new());
+        if let Kind::Map(sections) = &mut node.kind {
+            for section in sections {
+                let missing = match (section.key.as_str(), &mut section.value.kind) {
+                    ("servers", Kind::Map(entries)) => {
+                        servers.extend(
+                            entries.iter_mut().filter_map(|entry| Server::read(entry, &place, surroundings, findings)),
+                        );
+                        None
+                    }
+                    ("defaults", _) => {
+                        defaults = Written::read(section.value.clone(), &place, surroundings, findings);
+                        defaults.as_ref().and_then(|defaults| defaults.unset.clone())
+                    }
+                    _ => {
+                        let Findings { problems, secrets } = findings;
+                        Expander { surroundings, place: &place, secrets, problems }.expand(&mut section.value)
+                    }
+                };
+                unset.extend(missing.map(|message| (section.key.clone(), message)));
+            }
+        }
+        if let Some(defaults) = &defaults {
+            defaults.refuse_keys_except(DEFAULT_KEYS, findings);
+            check_timing(defaults, &mut findings.problems);
+        }
+        let problems_before = findings.problems.0.len();
+        let mut settings = Self {
+            defaults: defaults.map(|defaults| defaults.manifest).unwrap_or_default(),
+            servers,
+            folder: place.folder().to_owned(),
+            lines: node.entries().iter().map(|entry| (entry.key.clone(), entry.line)).collect(),
+            unset,
+            ..read(&node, &place, &mut findings.problems).unwrap_or_default()
+        };
+        let is_whole = findings.problems.0.len() == problems_before;
+        settings.anchor_paths();
+        settings.collect_secrets(findings);
+        for (path, message) in settings.mistakes(is_whole) {
+            if !settings.unset.contains_key(path[0]) {
+                findings.problems.error(place.at(node.line_of(path.iter().copied())), message);
+            }
+        }
+        settings
+    }
+
+    /// Fails if the top-level `key` uses a variable that has no value here.
+    pub fn require(&self, key: &str) -> Result<(), Unusable> {
+        self.unset.get(key).map_or(Ok(()), |message| Err(Unusable(format!("`{key}` cannot be used: {message}"))))
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf, Unusable> {
+        self.require("state_dir")?;
+        let default = if self.folder == Path::new("/etc/skillwatch") { "/var/lib/skillwatch" } else { "state" };
+        Ok(self.folder.join(self.state_dir.as_deref().unwrap_or(Path::new(default))))
+    }
+
+    pub fn node(&self) -> Result<Option<&str>, Unusable> {
+        self.require("node").map(|()| self.node.as_deref())
+    }
+
+    pub fn listen(&self) -> Result<SocketAddr, Unusable> {
+        self.require("listen").map(|()| self.listen.0)
+    }
+
+    fn anchor_paths(&mut self) {
+        let Nats { url, creds_file, ca_file, cert_file, key_file, program, .. } = &mut self.nats;
+        *url = url.iter().flat_map(|list| list.split(',')).map(|url| url.trim().to_owned()).collect();
+        url.retain(|url| !url.is_empty());
+        let smtp_ca = self.alerts.smtp.iter_mut().filter_map(|smtp| smtp.ca_file.as_mut());
+        let program = program.iter_mut().filter(|program| program.components().count() > 1);
+        let files = [creds_file, ca_file, cert_file, key_file].into_iter().flatten();
+        for path in files.chain(smtp_ca).chain(program).chain(self.probes.iter_mut().flatten()) {
+            *path = self.folder.join(&*path);
+        }
+    }
+
+    fn collect_secrets(&self, findings: &mut Findings) {
+        let smtp_password = self.alerts.smtp.iter().flat_map(|smtp| &smtp.password);
+        smtp_password
+            .chain(&self.nats.token)
+            .chain(&self.nats.password)
+            .for_each(|secret| findings.secrets.add(secret));
+        self.nats.url.iter().for_each(|url| findings.secrets.add_from_url(url));
+    }
+
+    /// What is wrong between keys. A key seems absent when it could not be read, so absence counts only if all could.
+    fn mistakes(&self, is_whole: bool) -> Vec<(&'static [&'static str], String)> {
+        let (nats, smtp) = (&self.nats, self.alerts.smtp.as_ref());
+        let is_word =
+            |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let has_login = nats.token.is_some() || nats.user.is_some() || nats.creds_file.is_some();
+        let rules: [(bool, &[&str], &str); 11] = [
+            (!self.listen.0.ip().is_loopback(), &["listen"], "`listen`: use a loopback address, like 127.0.0.1:9470"),
+            (!is_word(&nats.prefix), &["nats", "prefix"], "`prefix`: use only letters, digits, _ and -"),
+            (nats.port == 0, &["nats", "port"], "`port`: routers must know it; write one from 1 to 65535"),
+            (
+                nats.url.iter().any(|url| url.parse::<async_nats::ServerAddr>().is_err()),
+                &["nats", "url"],
+                "`url`: write nats://host:4222 or tls://host:4222",
+            ),
+            (
+                is_whole && nats.is_private() && has_login,
+                &["nats"],
+                "credentials go with `url`; add it, or remove them to use the private server",
+            ),
+            (is_whole && nats.user.is_some() != nats.password.is_some(), &["nats"], "give both `user` and `password`"),
+            (
+                is_whole && nats.cert_file.is_some() != nats.key_file.is_some(),
+                &["nats"],
+                "give both `cert_file` and `key_file`",
+            ),
+            (
+                is_whole && smtp.is_some_and(|smtp| smtp.username.is_some() != smtp.password.is_some()),
+                &["alerts", "smtp"],
+                "give both `username` and `password`",
+            ),
+            (
+                is_whole && smtp.is_some() && self.alerts.to.is_empty(),
+                &["alerts"],
+                "mail has nowhere to go; add `to: [address]`",
+            ),
+            (
+                is_whole && smtp.is_none() && !self.alerts.to.is_empty(),
+                &["alerts"],
+                "mail needs a server; add `smtp: {host: …, from: …}`",
+            ),
+            (
+                self.sampling.is_some_and(|sampling| sampling.every.0 < SHORTEST_INTERVAL),
+                &["sampling", "every"],
+                "`every`: write 100ms or more",
+            ),
+        ];
+        let broken = rules.into_iter().filter(|rule| rule.0).map(|(_, path, message)| (path, message.to_owned()));
+        broken
+            .chain(self.node.as_deref().and_then(name_mistake).map(|message| (["node"].as_slice(), message)))
+            .collect()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unusable(String);

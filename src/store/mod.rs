@@ -1,0 +1,132 @@
+//! State and history in SQLite. Writes are queued and made in batches on one thread, so nothing waits for the disk.
+
+mod format;
+mod read;
+mod write;
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+pub use read::{EventRow, History, ProbeRow, Saved};
+use rusqlite::Connection;
+use tokio::task::JoinHandle;
+pub use write::Write;
+
+const BATCH_WAIT: Duration = Duration::from_secs(1);
+/// Past this many waiting writes, the disk is stuck and history is dropped.
+const MOST_QUEUED: usize = 250_000;
+
+#[derive(Clone)]
+pub struct Store {
+    pub path: PathBuf,
+    shared: Arc<(Mutex<Queue>, Condvar)>,
+}
+
+#[derive(Default)]
+struct Queue {
+    writes: Vec<Write>,
+    /// How many were left by the last compaction.
+    kept: usize,
+    is_urgent: bool,
+    is_closed: bool,
+    /// Why the last batch could not be written.
+    trouble: Option<String>,
+}
+
+impl Store {
+    /// The task ends after [`Store::close`], once all is written. It holds the folder's lock until then.
+    pub fn open(state_dir: &Path) -> anyhow::Result<(Self, Saved, JoinHandle<()>)> {
+        let cannot_use = || format!("cannot use {} as `state_dir`", state_dir.display());
+        DirBuilder::new().recursive(true).mode(0o750).create(state_dir).with_context(cannot_use)?;
+        let lock = File::create(state_dir.join("lock")).with_context(cannot_use)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another skillwatch is running on {}; stop it, or use another `state_dir`", state_dir.display())
+            }
+            other => other.with_context(cannot_use)?,
+        }
+        let path = state_dir.join("skillwatch.db");
+        let db = format::open(&path)?;
+        let saved = Saved::load(&db).with_context(|| format!("cannot read {}", path.display()))?;
+        let store = Self { path, shared: Arc::default() };
+        let writer = store.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            writer.write_batches(db);
+            drop(lock);
+        });
+        Ok((store, saved, task))
+    }
+
+    /// Written within a second.
+    pub fn write(&self, write: Write) {
+        let mut queue = self.queue();
+        queue.writes.push(write);
+        if queue.writes.len() > queue.kept + MOST_QUEUED {
+            write::compact(&mut queue.writes);
+            queue.kept = queue.writes.len();
+        }
+    }
+
+    /// Starts writing what is queued without waiting for more.
+    pub fn flush(&self) {
+        self.queue().is_urgent = true;
+        self.shared.1.notify_one();
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.queue().trouble.clone()
+    }
+
+    pub fn close(&self) {
+        self.queue().is_closed = true;
+        self.shared.1.notify_one();
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_batches(&self, mut db: Connection) {
+        let mut batch = Vec::new();
+        loop {
+            let should_wait = |queue: &mut Queue| !queue.is_closed && (!queue.is_urgent || queue.trouble.is_some());
+            let (mut queue, _) = self
+                .shared
+                .1
+                .wait_timeout_while(self.queue(), BATCH_WAIT, should_wait)
+                .unwrap_or_else(PoisonError::into_inner);
+            batch.append(&mut queue.writes);
+            let is_last = queue.is_closed;
+            (queue.is_urgent, queue.kept) = (false, 0);
+            drop(queue);
+
+            let trouble =
+                commit(&mut db, &batch).err().map(|error| format!("cannot write to {}: {error}", self.path.display()));
+            if trouble.is_some() {
+                write::compact(&mut batch)
+            } else {
+                batch = Vec::new()
+            }
+            match (std::mem::replace(&mut self.queue().trouble, trouble.clone()), trouble) {
+                (None, Some(trouble)) => {
+                    tracing::error!("{trouble}; probing and publishing go on, but history is being lost")
+                }
+                (Some(_), None) => tracing::info!("the state database can be written again"),
+                _ => {}
+            }
+            if is_last {
+                return;
+            }
+        }
+    }
+}
+
+fn commit(db: &mut Connection, batch: &[Write]) -> rusqlite::Result<()> {
+    let transaction = db.transaction()?;
+    batch.iter().try_for_each(|write| write.apply(&transaction))?;
+    transaction.commit()
+}

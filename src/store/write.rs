@@ -1,0 +1,108 @@
+//! Everything that is written to the database.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rusqlite::{Connection, params};
+use serde::Serialize;
+
+use super::ProbeRow;
+use crate::alert::{Mail, Told};
+use crate::engine::State;
+use crate::probe::Learned;
+use crate::wire::{DriftEvent, Record};
+
+const PROBES_KEPT_MS: i64 = 2 * 86_400_000;
+const EVENTS_KEPT_MS: i64 = 400 * 86_400_000;
+const MOST_EVENTS_HELD: usize = 10_000;
+
+pub enum Write {
+    State(Arc<str>, Box<State>),
+    Learned(Arc<str>, Box<Learned>),
+    /// The skill is gone. Its history stays.
+    Forget(Arc<str>),
+    /// A source's last good list as JSON, or `None` when the source is gone.
+    Listing(String, Option<String>),
+    Probe(Arc<str>, ProbeRow),
+    Status(Box<Record>),
+    Drift(Box<DriftEvent>),
+    /// Together, so that a crash neither loses a mail nor writes it twice.
+    Mail(Vec<Mail>, Told),
+    MailDone(String),
+    /// Drops old history. Holds the time.
+    Prune(i64),
+}
+
+impl Write {
+    pub(super) fn apply(&self, db: &Connection) -> rusqlite::Result<()> {
+        let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
+        let event = |record: &Record, kind: &str, body: String| {
+            let skill = skill_id(db, &record.skill)?;
+            run("INSERT INTO events VALUES (?, ?, ?, ?)", params![skill, record.at.timestamp_millis(), kind, body])
+        };
+        match self {
+            Self::State(name, state) => {
+                run("UPDATE skills SET state = ? WHERE id = ?", params![json(state), skill_id(db, name)?])
+            }
+            Self::Learned(name, learned) => {
+                run("UPDATE skills SET learned = ? WHERE id = ?", params![json(learned), skill_id(db, name)?])
+            }
+            Self::Forget(name) => run("UPDATE skills SET state = NULL, learned = NULL WHERE name = ?", params![name]),
+            Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, known]),
+            Self::Listing(source, None) => run("DELETE FROM listings WHERE source = ?", params![source]),
+            Self::Probe(name, ProbeRow { at, outcome, latency_ms, message }) => run(
+                "REPLACE INTO probes VALUES (?, ?, ?, ?, ?)",
+                params![skill_id(db, name)?, at, outcome, latency_ms, message],
+            ),
+            Self::Status(record) => event(record, "status", json(record)),
+            Self::Drift(drift) => event(&drift.record, "drift", json(drift)),
+            Self::Mail(mails, told) => {
+                mails.iter().try_for_each(|mail| {
+                    run("INSERT OR IGNORE INTO outbox VALUES (?, ?)", params![mail.id, json(mail)])
+                })?;
+                run("REPLACE INTO meta VALUES ('told', ?)", params![json(told)])
+            }
+            Self::MailDone(id) => run("DELETE FROM outbox WHERE id = ?", params![id]),
+            Self::Prune(now) => {
+                run(
+                    "DELETE FROM probes WHERE skill IN (SELECT id FROM skills) AND at < ?",
+                    params![now - PROBES_KEPT_MS],
+                )?;
+                run("DELETE FROM events WHERE at < ?", params![now - EVENTS_KEPT_MS])
+            }
+        }
+    }
+}
+
+/// Cuts writes that could not be made down to a bounded set that loses no state and no mail.
+pub(super) fn compact(writes: &mut Vec<Write>) {
+    let (mut replaced, mut events) = (HashSet::new(), 0);
+    writes.reverse();
+    writes.retain(|write| match write {
+        Write::Probe(..) | Write::Prune(_) => false,
+        Write::Status(_) | Write::Drift(_) => {
+            events += 1;
+            events <= MOST_EVENTS_HELD
+        }
+        Write::State(name, _) | Write::Learned(name, _) | Write::Forget(name) => {
+            replaced.insert((std::mem::discriminant(write), name.clone()))
+        }
+        Write::Listing(name, _) => replaced.insert((std::mem::discriminant(write), name.as_str().into())),
+        Write::Mail(..) | Write::MailDone(_) => true,
+    });
+    writes.reverse();
+}
+
+fn skill_id(db: &Connection, name: &str) -> rusqlite::Result<i64> {
+    match db.prepare_cached("SELECT id FROM skills WHERE name = ?")?.query_row([name], |row| row.get(0)) {
+        Err(rusqlite::Error::QueryReturnedNoRows) => {
+            db.prepare_cached("INSERT INTO skills (name) VALUES (?)")?.insert([name])
+        }
+        found => found,
+    }
+}
+
+/// These types have only string keys, so writing them cannot fail.
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}

@@ -1,0 +1,242 @@
+//! The public format: what routers read from NATS. Fields are only ever added.
+
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+/// The `v` of every record and heartbeat.
+pub const FORMAT_VERSION: u32 = 1;
+/// A node that has not written a heartbeat for this long is gone.
+pub const HEARTBEAT_TTL: Duration = Duration::from_secs(10);
+pub const DEFAULT_PREFIX: &str = "skillwatch";
+/// Where the private nats-server listens.
+pub const DEFAULT_PORT: u16 = 14222;
+
+/// Ordered from best to worst choice for a router.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Normal,
+    #[default]
+    Unknown,
+    Degraded,
+    Faulty,
+}
+
+/// Why a skill is not `normal`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Unreachable,
+    Timeout,
+    Auth,
+    RateLimited,
+    Error,
+    Schema,
+    Check,
+    TooLarge,
+    Removed,
+    Drift,
+    Flaky,
+    Slow,
+    Jitter,
+    NeedsParams,
+    SideEffects,
+    Stale,
+    Pending,
+    NoCall,
+    Draft,
+    Disabled,
+    /// A fault on the monitor's side, such as an unset variable.
+    Inconclusive,
+    /// A reason from a later release. Never written.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lifecycle {
+    #[default]
+    Active,
+    Deprecated,
+    Gray,
+    Draft,
+    Disabled,
+}
+
+/// Ordered from mildest to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Compatible,
+    Changed,
+    Breaking,
+}
+
+macro_rules! display_as_on_the_wire {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_on_the_wire!(Status, Reason, Lifecycle, Severity);
+
+/// The health of one skill.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub v: u32,
+    pub skill: String,
+    pub version: Option<String>,
+    pub status: Status,
+    pub previous: Option<Status>,
+    pub reason: Option<Reason>,
+    pub routable: bool,
+    pub message: String,
+    pub score: Option<u8>,
+    pub metrics: Metrics,
+    #[serde(default)]
+    pub lifecycle: Lifecycle,
+    pub since: DateTime<Utc>,
+    pub at: DateTime<Utc>,
+    pub node: String,
+    pub epoch: u64,
+    pub seq: u64,
+}
+
+/// Figures over the scoring window. One with no evidence is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metrics {
+    pub samples: u32,
+    pub success_rate: Option<f64>,
+    pub latency_p50_ms: Option<f64>,
+    pub latency_p95_ms: Option<f64>,
+    pub latency_cv: Option<f64>,
+    pub param_error_rate: Option<f64>,
+    pub calls_per_min: Option<f64>,
+}
+
+/// One difference between what a skill did or declared and what it does now.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    pub severity: Severity,
+    pub path: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DriftEvent {
+    #[serde(flatten)]
+    pub record: Record,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub v: u32,
+    pub node: String,
+    pub epoch: u64,
+    pub at: DateTime<Utc>,
+}
+
+/// The subjects, stream and buckets under one prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Names {
+    prefix: String,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self::new(DEFAULT_PREFIX)
+    }
+}
+
+impl Names {
+    pub fn new(prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into() }
+    }
+
+    pub fn status_subject(&self, key: &str) -> String {
+        format!("{}.status.{key}", self.prefix)
+    }
+
+    pub fn drift_subject(&self, key: &str) -> String {
+        format!("{}.drift.{key}", self.prefix)
+    }
+
+    pub fn report_subject(&self) -> String {
+        format!("{}.report", self.prefix)
+    }
+
+    pub fn event_stream(&self) -> String {
+        format!("{}_events", self.prefix)
+    }
+
+    pub fn status_bucket(&self) -> String {
+        format!("{}_status", self.prefix)
+    }
+
+    pub fn node_bucket(&self) -> String {
+        format!("{}_nodes", self.prefix)
+    }
+}
+
+/// A name as one subject token and bucket key.
+pub fn encode_key(name: &str) -> String {
+    let mut key = String::with_capacity(name.len());
+    for byte in name.bytes() {
+        if byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'/') {
+            key.push(char::from(byte));
+        } else {
+            let _ = write!(key, "={byte:02X}");
+        }
+    }
+    key
+}
+
+/// The name behind a key, or `None` if [`encode_key`] cannot have written it.
+pub fn decode_key(key: &str) -> Option<String> {
+    let mut parts = key.split('=');
+    let mut name = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (hex, rest) = part.split_at_checked(2)?;
+        name.push(u8::from_str_radix(hex, 16).ok()?);
+        name.extend(rest.bytes());
+    }
+    String::from_utf8(name).ok().filter(|name| encode_key(name) == key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn awkward_names_get_distinct_keys() {
+        let keys = ["web search", "a.b", "a_b", "*", "查询", "time/now", "a@1"].map(encode_key);
+        assert_eq!(keys, ["web=20search", "a=2Eb", "a_b", "=2A", "=E6=9F=A5=E8=AF=A2", "time/now", "a=401"]);
+    }
+
+    #[test]
+    fn a_record_from_a_later_release_still_reads() {
+        let mut record = serde_json::to_value(Record::default()).unwrap();
+        record["reason"] = "not_invented_yet".into();
+        record["extra"] = 1.into();
+        assert_eq!(serde_json::from_value::<Record>(record).unwrap().reason, Some(Reason::Other));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_key_is_one_token_and_gives_its_name_back(name in ".{1,40}") {
+            let key = encode_key(&name);
+            prop_assert!(key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-/=".contains(&byte)));
+            prop_assert_eq!(decode_key(&key), Some(name));
+        }
+    }
+}

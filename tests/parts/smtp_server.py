@@ -1,0 +1,56 @@
+"""aiosmtpd on loopback: smtp_server.py PORT starttls|implicit|none FOLDER.
+
+Each mail and each login becomes a line of FOLDER/log.jsonl. While FOLDER/busy exists, mail gets a 451.
+"""
+
+import email
+import email.policy
+import json
+import ssl
+import sys
+import threading
+from pathlib import Path
+
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+
+port, tls, folder = int(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
+
+
+def log(**entry):
+    with (folder / "log.jsonl").open("a") as file:
+        print(json.dumps(entry), file=file)
+
+
+def authenticate(server, session, envelope, mechanism, login):
+    log(kind="login", user=login.login.decode())
+    return AuthResult(success=(login.login, login.password) == (b"sw", b"smtp-secret"), handled=False)
+
+
+class Handler:
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody@"):
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if (folder / "busy").exists():
+            log(kind="deferred")
+            return "451 try later"
+        mail = email.message_from_bytes(envelope.content, policy=email.policy.strict)
+        parts = {part.get_content_subtype(): part.get_content() for part in mail.walk() if not part.is_multipart()}
+        headers = {name.lower(): str(value) for name, value in mail.items()}
+        log(kind="mail", recipients=envelope.rcpt_tos, **headers, **parts)
+        return "250 queued as 42"
+
+
+context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+context.load_cert_chain(folder / "server.pem", folder / "server.key")
+options = {
+    "starttls": {"tls_context": context, "require_starttls": True, "auth_required": True},
+    "implicit": {"ssl_context": context, "auth_require_tls": False},
+    "none": {"auth_require_tls": False},
+}
+Controller(Handler(), hostname="127.0.0.1", port=port, authenticator=authenticate, **options[tls]).start()
+threading.Event().wait()

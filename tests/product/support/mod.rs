@@ -1,0 +1,167 @@
+//! Real parts on loopback, and the real binary in a folder of its own.
+
+mod http;
+mod nats;
+mod project;
+mod smtp;
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use http::{Http, Seen, raw_server, reply};
+pub use nats::{Nats, bucket_record, collect};
+pub use project::{Project, Ran};
+use rustix::process::{Pid, Signal, kill_process};
+pub use serde_json::{Value, json};
+pub use smtp::Smtp;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::process::{Child, Command};
+
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Something that `scripts/test` installs.
+pub fn part(path: &str) -> String {
+    let path = repository("target/parts").join(path);
+    assert!(path.exists(), "{} is missing; run the tests with scripts/test", path.display());
+    path.to_str().unwrap().to_owned()
+}
+
+pub fn python() -> String {
+    part("python/bin/python")
+}
+
+/// Below the ephemeral range and never given twice, so nothing takes it before the test does.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 12) as u16 * 1000;
+    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// Polls until `look` finds something.
+pub async fn until_some<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(started.elapsed() < DEADLINE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(40)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    until_some(what, async || holds().await.then_some(())).await;
+}
+
+pub async fn until_listening(port: u16) {
+    until("a server to listen", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+}
+
+/// False for a zombie too, unless it is still the child of a living test subject.
+pub fn is_running(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Writes server.pem, server.key and ca.pem, for localhost and 127.0.0.1.
+pub async fn make_certificates(folder: &Path) {
+    let mut command = Command::new(python());
+    command.args(["-m", "trustme", "-q", "-i", "localhost", "127.0.0.1", "-d"]).arg(folder);
+    assert!(command.status().await.unwrap().success());
+    std::fs::rename(folder.join("client.pem"), folder.join("ca.pem")).unwrap();
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, wanted: &str) {
+    let text = text.to_string();
+    assert!(text.contains(wanted), "expected `{wanted}` in:\n{text}");
+}
+
+/// A running program whose output is kept. Dropping it kills it.
+pub struct Running {
+    child: Child,
+    pub pid: u32,
+    lines: Arc<Mutex<Vec<String>>>,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let lines = Arc::<Mutex<Vec<String>>>::default();
+        tokio::spawn(keep(child.stdout.take().unwrap(), lines.clone()));
+        tokio::spawn(keep(child.stderr.take().unwrap(), lines.clone()));
+        Self { pid: child.id().unwrap(), child, lines }
+    }
+
+    pub fn output(&self) -> String {
+        self.lines.lock().unwrap().join("\n")
+    }
+
+    pub async fn until_it_says(&self, text: &str) {
+        until(&format!("the output `{text}`"), async || self.output().contains(text)).await;
+    }
+
+    pub async fn until_last_line_is(&self, line: &str) {
+        until(&format!("the line `{line}`"), async || {
+            self.lines.lock().unwrap().last().is_some_and(|last| last == line)
+        })
+        .await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        send_signal(self.pid, signal);
+    }
+
+    pub async fn end(&mut self, signal: Signal) -> Option<i32> {
+        self.signal(signal);
+        tokio::time::timeout(DEADLINE, self.child.wait()).await.unwrap().unwrap().code()
+    }
+}
+
+pub fn send_signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- output of process {}:\n{}", self.pid, self.output());
+        }
+    }
+}
+
+async fn keep(stream: impl AsyncRead + Unpin, lines: Arc<Mutex<Vec<String>>>) {
+    let mut stream = BufReader::new(stream).lines();
+    while let Ok(Some(line)) = stream.next_line().await {
+        lines.lock().unwrap().push(line);
+    }
+}
+
+/// The example routers, following `url` for `skills`.
+pub fn routers(url: &str, skills: &[&str]) -> [Running; 2] {
+    let rust = Path::new(env!("CARGO_BIN_EXE_skillwatch")).with_file_name("examples/router");
+    [
+        Running::start(Command::new(python()).arg(repository("examples/router.py")).arg(url).args(skills)),
+        Running::start(Command::new(rust).arg(url).args(skills)),
+    ]
+}
+
+pub async fn until_routers_rank(routers: &[Running], skills: &[&str]) {
+    for router in routers {
+        router.until_last_line_is(&json!(skills).to_string()).await;
+    }
+}
