@@ -15,6 +15,12 @@
 #     tools:
 #       get_current_time: {params: {timezone: UTC}}
 
+# Other lists of skills: an MCP client's config, OpenAPI, a registry, or folders of SKILL.md.
+# sources:
+#   shop:
+#     openapi: https://shop.example.com/openapi.json
+#     max_calls_per_day: 5000
+
 # Where routers read status. With no url, skillwatch runs a private nats-server on 127.0.0.1:14222.
 # nats:
 #   url: nats://127.0.0.1:4222

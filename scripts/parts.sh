@@ -39,11 +39,24 @@ need_nats_server() {
 need_python() {
     local folder=$parts/$1 stamp
     shift
-    stamp="$* $(cksum tests/parts/requirements.txt)"
+    stamp=$*
+    [ "$1" != -r ] || stamp=$(cat "$2")
     [ "$(cat "$folder/stamp" 2>/dev/null)" = "$stamp" ] && return
     need_package python3-venv python3 -c 'import ensurepip'
     echo "Installing $*" >&2
     python3 -m venv --clear "$folder"
     "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
     echo "$stamp" >"$folder/stamp"
+}
+
+# A folder called $1, with the npm packages that follow.
+need_node() {
+    local folder=$parts/$1
+    shift
+    [ "$(cat "$folder/stamp" 2>/dev/null)" = "$*" ] && return
+    need_package npm npm --version
+    echo "Installing $*" >&2
+    rm -rf "$folder"
+    npm install --silent --prefix "$folder" --ignore-scripts --no-audit --no-fund "$@"
+    echo "$*" >"$folder/stamp"
 }

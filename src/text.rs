@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
 /// One line with no control or direction-changing characters, cut to `max_chars`.
 pub fn one_line(text: &str, max_chars: usize) -> String {
     let mut line = String::new();
@@ -70,6 +72,19 @@ pub fn size(bytes: usize) -> String {
 /// `1 skill`, `2 skills`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Tells texts apart, and is the same in every release. Too short to stand for a secret or to resist forgery.
+pub fn short_hash(text: &str) -> u32 {
+    let hash = Sha256::digest(text);
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
+}
+
+/// A key or value that YAML reads back unchanged.
+pub fn yaml_word(word: &str) -> String {
+    let is_plain =
+        word.starts_with(char::is_alphabetic) && word.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { word.into() } else { serde_json::Value::from(word).to_string() }
 }
 
 /// A word that a shell reads back unchanged.

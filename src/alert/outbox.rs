@@ -1,10 +1,9 @@
-//! Sends mail in order, and keeps trying. A mail leaves the database only once it is delivered or refused for good.
+//! Sends each recipient's mail in order, and keeps trying. A mail leaves the database only once it is delivered or refused for good.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lettre::message::Mailbox;
 use tokio::sync::watch;
 
 use super::{Mail, smtp};
@@ -19,7 +18,6 @@ const MOST_WAITING: usize = 10_000;
 #[derive(Clone)]
 pub struct Route {
     pub smtp: Smtp,
-    pub to: Vec<Mailbox>,
     pub redactor: Arc<Redactor>,
 }
 
@@ -28,12 +26,12 @@ impl Route {
     pub fn new(settings: &Settings, redactor: Arc<Redactor>) -> Result<Self, String> {
         settings.require("alerts").map_err(|unusable| unusable.to_string())?;
         let smtp = settings.alerts.smtp.clone().ok_or("no mail server is set; add `alerts.smtp` and `alerts.to`")?;
-        Ok(Self { smtp, to: settings.alerts.to.iter().map(|to| to.0.clone()).collect(), redactor })
+        Ok(Self { smtp, redactor })
     }
 
-    pub async fn send(&self, mail: &Mail, recipient: &Mailbox) -> Result<String, smtp::SendError> {
+    pub async fn send(&self, mail: &Mail) -> Result<String, smtp::SendError> {
         let clean = |text: &str| self.redactor.line(text, 500);
-        let sent = smtp::send(&self.smtp, mail, &self.to, recipient).await;
+        let sent = smtp::send(&self.smtp, mail).await;
         sent.map(|answer| clean(&answer)).map_err(|error| smtp::SendError { message: clean(&error.message), ..error })
     }
 }
@@ -41,7 +39,8 @@ impl Route {
 struct Queue {
     route: Result<Route, String>,
     waiting: VecDeque<Mail>,
-    trouble: Option<String>,
+    /// The last error for each recipient, until a mail gets through.
+    troubles: BTreeMap<String, String>,
     is_sending: bool,
 }
 
@@ -57,7 +56,7 @@ impl Outbox {
             queue: watch::Sender::new(Queue {
                 route: Err(String::new()),
                 waiting: waiting.into(),
-                trouble: None,
+                troubles: BTreeMap::new(),
                 is_sending: false,
             }),
             store,
@@ -72,10 +71,10 @@ impl Outbox {
         self.queue.send_modify(|queue| {
             queue.waiting.push_back(mail);
             if queue.waiting.len() > MOST_WAITING
-                && let Some(dropped) = queue.waiting.remove(1)
+                && let Some(dropped) = queue.waiting.pop_front()
             {
                 tracing::error!("the outbox is full, so an old mail was dropped: {}", dropped.subject);
-                self.store.write(Write::MailDone(dropped.id));
+                self.store.write(Write::MailDone(dropped.key()));
             }
         });
     }
@@ -84,7 +83,7 @@ impl Outbox {
     pub fn backlog(&self) -> (usize, Option<String>) {
         let queue = self.queue.borrow();
         let no_route = queue.route.as_ref().err().filter(|_| !queue.waiting.is_empty());
-        (queue.waiting.len(), no_route.or(queue.trouble.as_ref()).cloned())
+        (queue.waiting.len(), no_route.or(queue.troubles.values().next()).cloned())
     }
 
     /// Starts no more deliveries, and waits for the one under way.
@@ -94,56 +93,51 @@ impl Outbox {
     }
 
     pub async fn run(self) {
-        let (mut changes, mut backoff, mut served) = (self.queue.subscribe(), FIRST_BACKOFF, HashSet::new());
+        let mut changes = self.queue.subscribe();
+        // For each recipient whose last delivery failed: when to try again, and the wait that led there.
+        let mut paused = HashMap::<String, (Instant, Duration)>::new();
         loop {
             let next = {
                 let queue = changes.borrow_and_update();
-                queue.route.clone().ok().zip(queue.waiting.front().cloned())
+                paused.retain(|recipient, _| queue.waiting.iter().any(|mail| mail.recipient == *recipient));
+                let is_due =
+                    |mail: &&Mail| paused.get(&mail.recipient).is_none_or(|(until, _)| *until <= Instant::now());
+                queue.route.clone().ok().zip(queue.waiting.iter().find(is_due).cloned())
             };
             let Some((route, mail)) = next else {
-                let _ = changes.changed().await;
+                let _ = tokio::time::timeout(FIRST_BACKOFF / 4, changes.changed()).await;
                 continue;
             };
-            self.queue.send_modify(|queue| queue.is_sending = true);
-            let (is_done, trouble) = deliver(&route, &mail, &mut served).await;
-            if is_done {
-                self.store.write(Write::MailDone(mail.id));
-                self.store.flush();
-            }
-            self.queue.send_modify(|queue| {
-                (queue.trouble, queue.is_sending) = (trouble, false);
-                queue.waiting.pop_front_if(|_| is_done);
-            });
-            if is_done {
-                served.clear();
-                backoff = FIRST_BACKOFF;
+            if self.deliver(&route, &mail).await {
+                paused.remove(&mail.recipient);
             } else {
-                tokio::time::sleep(backoff).await;
-                backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                let wait =
+                    paused.get(&mail.recipient).map_or(FIRST_BACKOFF, |(_, wait)| (*wait * 2).min(LONGEST_BACKOFF));
+                paused.insert(mail.recipient, (Instant::now() + wait, wait));
             }
         }
     }
-}
 
-/// Tries each recipient not yet `served`. Gives whether all are now, and the last error.
-async fn deliver(route: &Route, mail: &Mail, served: &mut HashSet<Mailbox>) -> (bool, Option<String>) {
-    let mut trouble = None;
-    for recipient in &route.to {
-        if served.contains(recipient) {
-            continue;
+    /// False if it has to be tried again.
+    async fn deliver(&self, route: &Route, mail: &Mail) -> bool {
+        self.queue.send_modify(|queue| queue.is_sending = true);
+        let error = route.send(mail).await.err();
+        let (to, is_done) = (&mail.recipient, error.as_ref().is_none_or(|error| error.is_final));
+        match &error {
+            None => tracing::info!("mailed {to}: {}", mail.subject),
+            Some(error) if is_done => tracing::error!("a mail to {to} was refused for good: {error}"),
+            Some(error) => tracing::warn!("a mail to {to} was not sent, and will be tried again: {error}"),
         }
-        let sent = route.send(mail, recipient).await;
-        if sent.as_ref().err().is_none_or(|error| error.is_final) {
-            served.insert(recipient.clone());
+        if is_done {
+            self.store.write(Write::MailDone(mail.key()));
+            self.store.flush();
         }
-        match sent {
-            Ok(_) => tracing::info!("mailed {}: {}", recipient.email, mail.subject),
-            Err(error) => {
-                let next = if error.is_final { "it is given up" } else { "it will be tried again" };
-                tracing::warn!("a mail to {} was not sent, and {next}: {error}", recipient.email);
-                trouble = Some(format!("to {}: {error}", recipient.email));
-            }
-        }
+        self.queue.send_modify(|queue| {
+            queue.is_sending = false;
+            queue.waiting.retain(|waiting| !is_done || waiting != mail);
+            queue.troubles.remove(to);
+            queue.troubles.extend(error.map(|error| (to.clone(), format!("to {to}: {error}"))));
+        });
+        is_done
     }
-    (route.to.iter().all(|recipient| served.contains(recipient)), trouble)
 }

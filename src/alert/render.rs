@@ -23,7 +23,7 @@ fn words_for(notice: &Notice) -> (&'static str, &'static str) {
             ("no longer watched", "is no longer watched")
         }
         Some((Status::Normal, _)) => ("recovered", "has recovered and is normal"),
-        Some((Status::Unknown, _)) => ("recovered", "has recovered, as far as can be told without calling it"),
+        Some((Status::Unknown, _)) => ("not called", "is not being called, so its status is now unknown"),
     }
 }
 
@@ -60,5 +60,6 @@ pub fn render(id: String, now: i64, node: &str, notices: &[Notice]) -> Result<Ma
         at: now,
         subject: format!("[skillwatch] {}", one_line(subject, SUBJECT_CHARS)),
         text: format!("{body}\n"),
+        ..Mail::default()
     })
 }

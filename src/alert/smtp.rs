@@ -27,9 +27,13 @@ fn passing(error: impl ToString) -> SendError {
     SendError { message: error.to_string(), is_final: false }
 }
 
-/// Delivers to `recipient` alone, so that one refused address stops no other. Gives the server's answer.
-pub async fn send(smtp: &Smtp, mail: &Mail, to: &[Mailbox], recipient: &Mailbox) -> Result<String, SendError> {
-    let from = &smtp.from.0;
+/// Gives the server's answer.
+pub async fn send(smtp: &Smtp, mail: &Mail) -> Result<String, SendError> {
+    let address = |text: &String| {
+        text.parse::<Mailbox>().map_err(|error| SendError { message: error.to_string(), is_final: true })
+    };
+    let (from, recipient) = (&smtp.from.0, address(&mail.recipient)?);
+    let to = mail.to.iter().map(address).collect::<Result<Vec<_>, _>>()?;
     let message = to
         .iter()
         .fold(Message::builder(), |message, to| message.to(to.clone()))
@@ -44,7 +48,7 @@ pub async fn send(smtp: &Smtp, mail: &Mail, to: &[Mailbox], recipient: &Mailbox)
     match tokio::time::timeout(EXCHANGE_LIMIT, transport.send(message)).await {
         Ok(Ok(answer)) => Ok(format!("{} {}", answer.code(), answer.message().collect::<Vec<_>>().join(" "))),
         Ok(Err(error)) => {
-            let is_final = error.status().is_some_and(|code| (550..=553).contains(&u16::from(code)));
+            let is_final = error.status().is_some_and(|code| (550..=554).contains(&u16::from(code)));
             Err(SendError { message: error.to_string(), is_final })
         }
         Err(_) => Err(passing(format!("no answer within {}; check `port` and `tls`", text::duration(EXCHANGE_LIMIT)))),

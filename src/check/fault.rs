@@ -38,13 +38,22 @@ pub struct Fault {
     pub blame: Blame,
     pub reason: Reason,
     pub retry_after: Option<Duration>,
+    /// The HTTP status that it stands for.
+    pub status: Option<u16>,
     summary: String,
     evidence: Evidence,
 }
 
 impl Fault {
     pub fn new(reason: Reason, summary: impl Into<String>) -> Self {
-        Self { blame: Blame::Skill, reason, retry_after: None, summary: summary.into(), evidence: Evidence::None }
+        Self {
+            blame: Blame::Skill,
+            reason,
+            retry_after: None,
+            status: None,
+            summary: summary.into(),
+            evidence: Evidence::None,
+        }
     }
 
     pub fn refusal(reason: Reason, summary: impl Into<String>) -> Self {
@@ -98,10 +107,10 @@ impl Fault {
         Self { blame, ..self }
     }
 
-    /// `number` counts from 1.
+    /// Says in which part of a probe it happened.
     #[must_use]
-    pub fn in_case(self, number: usize) -> Self {
-        Self { summary: format!("case {number}: {}", self.summary), ..self }
+    pub fn during(self, part: impl std::fmt::Display) -> Self {
+        Self { summary: format!("{part}: {}", self.summary), ..self }
     }
 
     /// One safe line. Secrets go before anything is cut, so that no part of one is left.

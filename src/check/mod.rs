@@ -14,11 +14,11 @@ pub use fault::{Blame, Fault};
 pub use fingerprint::fingerprint;
 pub use observation::{Detail, Failure, Observation, Outcome, ProbeResult, Verdict};
 pub use redact::{Redactor, URL_COMPONENT};
-pub use reply::{Output, Reply};
+pub use reply::{Output, Reply, without_lone_surrogates};
 use serde_json::Value;
 pub use tone::{Tone, prose_in, reason_in};
 
-use crate::spec::Skill;
+use crate::spec::{Case, Skill};
 use crate::wire::Reason;
 
 /// Opens a reply. An envelope that reports an error is a failure, whatever the transport said.
@@ -28,15 +28,49 @@ pub fn open(skill: &Skill, reply: Reply) -> Result<Output, Fault> {
         if let Some(error) = envelope::error_in(output.value()) {
             return Err(Fault::refusal(Reason::Error, "the skill answered with an error").with_head(error));
         }
-        if let Some(key) = envelope::payload_key(output.value(), skill.contract.output.as_deref()) {
+        if let Some(key) = envelope::payload_key(output.value(), skill.contract.output.as_deref())
+            .filter(|_| !skill.contract.describes_envelope)
+        {
             output.narrow_to(key);
         }
     }
     Ok(output)
 }
 
-/// Holds an output to the skill's schema and checks.
-pub fn verify(skill: &Skill, params: &Value, output: &Output, redactor: &Redactor) -> Result<(), Fault> {
+/// Holds an answer to what its case expects. `status` is its HTTP status, if it has one.
+pub fn judge(
+    skill: &Skill,
+    case: &Case,
+    params: &Value,
+    answer: Result<&Output, &Fault>,
+    status: Option<u16>,
+    redactor: &Redactor,
+) -> Result<(), Fault> {
+    let unexpected = |expected: String| match answer {
+        Ok(output) => {
+            let got = status.map_or(String::new(), |status| format!("HTTP {status} with "));
+            Fault::new(Reason::Check, format!("expected {expected}, got {got}{}", redactor.preview(output.value())))
+        }
+        Err(fault) if fault.blame == Blame::Refusal => {
+            Fault::new(Reason::Check, format!("expected {expected}, got {}", fault.message(redactor)))
+        }
+        // A crash, a timeout or a rejected key is what it is, whatever was expected.
+        Err(fault) => fault.clone(),
+    };
+    if let Some(expected) = case.status {
+        if status != Some(expected) {
+            return Err(unexpected(format!("HTTP {expected}")));
+        }
+        if !(200..300).contains(&expected) {
+            return Ok(());
+        }
+    }
+    if case.must_refuse {
+        let is_refusal =
+            answer.map_or_else(|fault| fault.blame == Blame::Refusal, |output| Tone::of(output.value()) == Tone::Error);
+        return if is_refusal { Ok(()) } else { Err(unexpected("a refusal".into())) };
+    }
+    let output = answer.map_err(Fault::clone)?;
     if let Some(schema) = &skill.contract.output {
         schema::verify(schema, output.value(), redactor)?;
     }

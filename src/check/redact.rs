@@ -1,7 +1,8 @@
 //! Takes secrets out of text, in each of the forms that a skill may echo them in.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use aho_corasick::AhoCorasick;
 use base64::Engine;
@@ -18,14 +19,24 @@ const PREVIEW_CHARS: usize = 80;
 /// A shorter piece of base64 could be a word.
 const SHORTEST_BASE64: usize = 7;
 
-#[derive(Debug, Default)]
+/// Tokens that are kept in mind. An older one has expired, or belongs to nothing that is still called.
+const MOST_ISSUED: usize = 64;
+
+#[derive(Clone, Debug, Default)]
 pub struct Redactor {
+    written: Arc<Finder>,
+    /// Tokens that were issued while running.
+    issued: Arc<RwLock<(VecDeque<String>, Finder)>>,
+}
+
+#[derive(Debug, Default)]
+struct Finder {
     finder: Option<AhoCorasick>,
     labels: Vec<String>,
 }
 
-impl Redactor {
-    pub fn new(secrets: &Secrets) -> Self {
+impl Finder {
+    fn new(secrets: &Secrets) -> Self {
         let labelled =
             |(secret, label): (&String, &String)| forms(secret).into_iter().zip(std::iter::repeat(label.clone()));
         let (patterns, labels): (Vec<_>, Vec<_>) =
@@ -36,11 +47,7 @@ impl Redactor {
         Self { finder, labels }
     }
 
-    pub fn finds_secret_in(&self, text: &str) -> bool {
-        self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
-    }
-
-    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut found: Vec<_> = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(text)).collect();
         if found.is_empty() {
             return Cow::Borrowed(text);
@@ -54,6 +61,38 @@ impl Redactor {
             copied = copied.max(found.end());
         }
         Cow::Owned(clean + &text[copied..])
+    }
+}
+
+impl Redactor {
+    pub fn new(secrets: &Secrets) -> Self {
+        Self { written: Arc::new(Finder::new(secrets)), issued: Arc::default() }
+    }
+
+    /// With the same written secrets, and every token that `other` has learned or will learn.
+    #[must_use]
+    pub fn sharing_tokens_with(&self, other: &Self) -> Self {
+        Self { written: self.written.clone(), issued: other.issued.clone() }
+    }
+
+    pub fn learn_token(&self, token: &str) {
+        let (tokens, finder) = &mut *self.issued.write().unwrap_or_else(PoisonError::into_inner);
+        tokens.truncate(MOST_ISSUED - 1);
+        tokens.push_front(token.to_owned());
+        let mut secrets = Secrets::default();
+        tokens.iter().for_each(|token| secrets.add(token));
+        *finder = Finder::new(&secrets);
+    }
+
+    pub fn finds_secret_in(&self, text: &str) -> bool {
+        matches!(self.text(text), Cow::Owned(_))
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.issued.read().unwrap_or_else(PoisonError::into_inner).1.text(text) {
+            Cow::Borrowed(text) => self.written.text(text),
+            Cow::Owned(text) => Cow::Owned(self.written.text(&text).into_owned()),
+        }
     }
 
     /// One short line, safe for a terminal, a header or a log.
@@ -99,6 +138,8 @@ fn forms(secret: &str) -> Vec<String> {
         url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
         percent,
         json,
+        html.replace('\'', "&#x27;"),
+        html.replace('\'', "&#39;"),
         html,
     ];
     // Inside longer base64, such as Basic credentials, a secret has three alignments. Its edges depend on its neighbours.
@@ -134,6 +175,13 @@ mod tests {
         for user in ["a", "ab", "abc"] {
             assert!(redactor.finds_secret_in(&STANDARD_NO_PAD.encode(format!("{user}:s3/cr\"et+é"))));
         }
+    }
+
+    #[test]
+    fn html_and_issued_tokens_are_found() {
+        let redactor = redactor(&["it's<1>"]);
+        redactor.sharing_tokens_with(&redactor).learn_token("issued-1");
+        assert_eq!(redactor.text("it&#x27;s&lt;1&gt; issued-1"), "[redacted] [redacted]");
     }
 
     #[test]

@@ -2,15 +2,12 @@
 
 use std::collections::HashMap;
 
-use cel::common::ast::{CallExpr, Expr, IdedExpr, operators};
 use cel::{ExecutionError, Value as Cel};
 use serde_json::Value;
 
 use super::{Fault, Redactor};
 use crate::spec::Rule;
 use crate::wire::Reason;
-
-const WIDEN: &str = "@widen";
 
 pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redactor) -> Result<(), Fault> {
     if rules.is_empty() {
@@ -19,18 +16,15 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
     let mut context = Rule::context();
     context.add_variable_from_value("output", to_cel(output));
     context.add_variable_from_value("params", to_cel(params));
-    let _ = context.add_function(WIDEN, |value: Cel| -> cel::ResolveResult {
+    let _ = context.add_function(Rule::WIDEN, |value: Cel| -> cel::ResolveResult {
         Ok(if let Cel::Int(whole) = value { Cel::Float(whole as f64) } else { value })
     });
 
     let mut broken = Ok(());
-    for Rule { source, program } in rules {
-        // JSON has one kind of number and CEL two, so `10 + 1.9` gets a second try with doubles throughout.
-        let result = program.execute(&context).or_else(|error| {
-            let mut widened = program.expression().clone();
-            widen_arithmetic(&mut widened);
-            context.resolve(&widened).map_err(|_| error)
-        });
+    for Rule { source, expressions } in rules {
+        let [as_written, widened] = &**expressions;
+        let result = context.resolve(as_written).or_else(|error| context.resolve(widened).map_err(|_| error));
+        let lacks_param = |key: &str| params.get(key).is_none() && source.contains(&format!("params.{key}"));
         let failure = |what: &str| {
             let seen = values_named_in(source, params, output, redactor);
             Err(Fault::new(Reason::Check, format!("expected `{source}`, {what}{seen}")))
@@ -42,7 +36,11 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
             Ok(_) => {
                 broken = Err(Fault::ours(format!("the check `{source}` must give true or false; add a comparison")))
             }
-            Err(error) if is_the_rules_fault(&error) || !program.references().has_variable("output") => {
+            Err(error)
+                if is_the_rules_fault(&error)
+                    || !as_written.references().has_variable("output")
+                    || matches!(&error, ExecutionError::NoSuchKey(key) if lacks_param(key)) =>
+            {
                 broken = Err(Fault::ours(format!("the check `{source}` cannot run")).with_head(error.to_string()));
             }
             Err(ExecutionError::NoSuchKey(key)) => return failure(&format!("but there is no field `{key}`")),
@@ -76,28 +74,6 @@ fn to_cel(value: &Value) -> Cel {
         Value::Object(fields) => {
             fields.iter().map(|(key, value)| (key.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
         }
-    }
-}
-
-fn widen_arithmetic(expression: &mut IdedExpr) {
-    match &mut expression.expr {
-        Expr::Call(CallExpr { func_name, target, args }) => {
-            target.iter_mut().for_each(|target| widen_arithmetic(target));
-            let is_arithmetic = [operators::ADD, operators::SUBSTRACT, operators::MULTIPLY, operators::DIVIDE]
-                .contains(&func_name.as_str());
-            for argument in args {
-                widen_arithmetic(argument);
-                if is_arithmetic {
-                    let inner = IdedExpr { id: argument.id, expr: std::mem::take(&mut argument.expr) };
-                    argument.expr = Expr::Call(CallExpr { func_name: WIDEN.into(), target: None, args: vec![inner] });
-                }
-            }
-        }
-        Expr::Comprehension(each) => {
-            widen_arithmetic(&mut each.iter_range);
-            widen_arithmetic(&mut each.loop_step);
-        }
-        _ => {}
     }
 }
 
@@ -144,6 +120,7 @@ mod tests {
         for source in [
             "output.total >= 0 && output.net > 9.5",
             "output.total == output.net + output.tax",
+            "output.net / 4 == 2.5 && size(output.orders) / output.net > 0.1",
             "output.net + 1 == 11 && output.net % 2 == 0",
             "output.orders.all(order, order.n * 2 >= 2)",
             "size(output.orders) > 0 || output.total == 0",
@@ -164,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_broken_check_is_not_held_against_the_skill() {
-        for source in ["output.total", "output.id.matches('(')", "params.nope == 1"] {
+        for source in ["output.total", "output.id.matches('(')", "output.id == params.nope"] {
             assert!(matches!(run(source), Err((Blame::Monitor, _))), "{source}");
         }
         for source in ["total > 0", "len(output.orders) > 0", "output.total >"] {

@@ -24,6 +24,9 @@ const ERROR_OPENINGS: &[&str] = &[
 ];
 const ERROR_PHRASES: &[&str] = &[
     "error:",
+    "server error",
+    "service unavailable",
+    "bad gateway",
     "error -",
     "exception:",
     "not found",

@@ -18,16 +18,18 @@ pub async fn run(config: &Path) -> anyhow::Result<Exit> {
         at: chrono::Utc::now().timestamp_millis(),
         subject: "[skillwatch] test mail".into(),
         text: "Someone ran `skillwatch alert-test`. Alerts will reach you as this mail did.\n".into(),
+        ..Mail::default()
     };
     let server = route.redactor.line(&format!("{}:{}", route.smtp.host, route.smtp.port()), 200);
     let mut exit = Exit::Fine;
-    for recipient in &route.to {
-        match route.send(&mail, recipient).await {
+    for copy in mail.copies(&settings.alerts.recipients()) {
+        let recipient = &copy.recipient;
+        match route.send(&copy).await {
             Ok(answer) => {
-                println!("{} to {}; {server} answered: {answer}", paint(look::GOOD, "✓ sent"), recipient.email)
+                println!("{} to {recipient}; {server} answered: {answer}", paint(look::GOOD, "✓ sent"))
             }
             Err(error) => {
-                println!("{} to {} through {server}: {error}", paint(look::BAD, "✗ not sent"), recipient.email);
+                println!("{} to {recipient} through {server}: {error}", paint(look::BAD, "✗ not sent"));
                 exit = Exit::Failed;
             }
         }

@@ -1,6 +1,8 @@
 //! The command line. Results go to stdout; logs and progress go to stderr.
 
+mod adhoc;
 mod alert_test;
+mod cost;
 mod demo;
 mod init;
 mod junit;
@@ -52,7 +54,7 @@ enum Command {
     /// Check the config and probe files; calls nothing
     Validate(validate::Options),
     /// Probe skills now and explain the results
-    Probe(probe::Options),
+    Probe(Box<probe::Options>),
     /// Run the daemon; SIGHUP reloads, SIGTERM stops
     Run,
     /// Show what the running daemon knows

@@ -12,10 +12,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Config, Exit, junit, print_json, results, stop_signal};
+use super::{Config, Exit, adhoc, junit, print_json, results, stop_signal};
 use crate::check::{Outcome, ProbeResult};
 use crate::daemon::control::{self, Answer, Request};
-use crate::probe::{Learned, Order, Prober};
+use crate::probe::{Budget, Learned, Order, Prober};
 use crate::publish::link;
 use crate::registry::{Registry, Target};
 use crate::spec::Call;
@@ -35,11 +35,13 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// Have the running daemon probe, with its own secrets; the result counts
-    #[arg(long)]
+    #[arg(long, conflicts_with = "target")]
     daemon: bool,
     /// Also show parameters, output and fingerprint
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    adhoc: adhoc::Options,
 }
 
 fn parse_params(text: &str) -> Result<Value, String> {
@@ -57,9 +59,9 @@ pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
             _ => bail!("the daemon answered something else"),
         }
     } else {
-        let mut registry = Registry::load(&config.path()?).usable()?;
-        options.params.iter().for_each(|params| registry.learn_secrets_in(params));
-        let mut prober = registry.prober(&Prober::default());
+        let registry = options.adhoc.registry()?.map_or_else(|| config.path().map(|path| Registry::load(&path)), Ok)?;
+        let registry = options.params.iter().fold(registry.usable()?, Registry::with_secrets_in);
+        let mut prober = registry.prober(&Prober::new(Budget::default()));
         let probed = stop_signal()?.run_until_cancelled(probe_here(&registry, &mut prober, options)).await;
         prober.close().await;
         let Some(results) = probed else { return Ok(Exit::Inconclusive) };

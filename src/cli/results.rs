@@ -23,7 +23,10 @@ pub fn print(results: &[ProbeResult], is_verbose: bool, took: Duration) {
     };
     println!("{}", look::table(["RESULT", "SKILL", ">TIME", "WHY"], worst_first.iter().map(row)));
     if is_verbose {
-        worst_first.iter().filter(|result| result.params.is_some()).for_each(|result| print_detail(result));
+        worst_first
+            .iter()
+            .filter(|result| result.params.is_some() || result.fingerprint.is_some())
+            .for_each(|result| print_detail(result));
     }
     let tally = look::tally(results.iter().map(|result| result.outcome)).join(", ");
     println!("\n{} in {}: {tally}", count(results.len(), "skill"), text::duration(took));

@@ -64,7 +64,7 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         "{}",
         paint(
             look::FAINT,
-            format_args!("node {}, up for {}, publishing at {}", daemon.node, age(daemon.started), daemon.nats)
+            format_args!("node {}, up for {}, NATS at {}", daemon.node, age(daemon.started), daemon.nats)
         )
     );
     let waiting =

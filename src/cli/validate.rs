@@ -1,15 +1,18 @@
 //! `skillwatch validate`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anstream::println;
 use clap::Args;
 use serde_json::json;
 
+use super::cost::{self, Cost};
 use super::look::{self, paint};
 use super::{Exit, print_json};
-use crate::registry::Registry;
-use crate::spec::{Level, Problem};
+use crate::registry::{Known, Registry, read_local};
+use crate::spec::{Cadence, Level, Place, Problem, Problems, Skill, Source};
 use crate::text::count;
 use crate::wire::Reason;
 
@@ -27,35 +30,72 @@ pub fn line(problem: &Problem) -> String {
 
 pub fn run(config: &Path, options: &Options) -> anyhow::Result<Exit> {
     let registry = Registry::load(config);
-    let mut problems = registry.problems.0.clone();
-    for skill in &registry.skills {
+    let (mut problems, mut skills) = (registry.problems.clone(), registry.skills.to_vec());
+    for skill in &skills {
         if let Some(hold) =
             skill.plan.hold.as_ref().filter(|hold| matches!(hold.reason, Reason::SideEffects | Reason::NeedsParams))
         {
-            problems.push(Problem {
-                place: skill.place.clone(),
-                level: Level::Note,
-                message: format!("{}: {}", skill.plan.id, hold.message),
-            });
+            problems.note(skill.place.clone(), format!("{}: {}", skill.plan.id, hold.message));
         }
     }
-    problems.sort();
-    let errors = problems.iter().filter(|problem| problem.level != Level::Note).count();
-    let skills = registry.skills.len() + registry.sources.iter().map(|source| source.callers()).sum::<usize>();
+    let mut costs = vec![Cost::new(&registry, None, &skills, true)];
+    costs.retain(|cost| cost.skills_called > 0);
+    for source in &registry.sources {
+        let known = check_local(&registry, source, &mut problems);
+        let group = registry.group(source, known.as_ref());
+        costs.push(Cost::new(&registry, Some(source), &group.skills, known.is_some()));
+        skills.extend(group.skills);
+    }
+    let sampled = skills.iter().filter(|skill| skill.plan.cadence == Cadence::Sampled && skill.plan.hold.is_none());
+    costs.extend(Cost::of_sampling(&registry, sampled.count()));
+    note_limits_too_low(&skills, &mut problems);
+    problems.0.sort();
+
+    let errors = problems.0.iter().filter(|problem| problem.level != Level::Note).count();
     if options.json {
-        print_json(&json!({"valid": errors == 0, "skills": skills, "problems": problems}))?;
-    } else {
-        problems.iter().for_each(|problem| println!("{}", line(problem)));
-        let gap = if problems.is_empty() { "" } else { "\n" };
-        match errors {
-            0 => println!(
-                "{gap}{} {} and {}",
-                paint(look::GOOD, "✓ valid:"),
-                count(skills, "skill"),
-                count(registry.sources.len(), "source")
-            ),
-            _ => println!("{gap}{}", paint(look::BAD, format_args!("✗ {}", count(errors, "error")))),
+        print_json(&json!({"valid": errors == 0, "skills": skills.len(), "calls": costs, "problems": problems.0}))?;
+        return Ok(if errors == 0 { Exit::Fine } else { Exit::Usage });
+    }
+    problems.0.iter().for_each(|problem| println!("{}", line(problem)));
+    let gap = if problems.0.is_empty() { "" } else { "\n" };
+    if errors > 0 {
+        println!("{gap}{}", paint(look::BAD, format_args!("✗ {}", count(errors, "error"))));
+        return Ok(Exit::Usage);
+    }
+    let (skills, sources) = (count(skills.len(), "skill"), count(registry.sources.len(), "source"));
+    println!("{gap}{} {skills} and {sources}", paint(look::GOOD, "✓ valid:"));
+    if !costs.is_empty() {
+        println!("\n{}", cost::table(&costs));
+    }
+    Ok(Exit::Fine)
+}
+
+/// The list of a source that is only files here, which can be read without calling anything.
+fn check_local(registry: &Registry, source: &Source, problems: &mut Problems) -> Option<Known> {
+    let mut report = |level, place, message: &str| problems.add(level, place, registry.redactor.line(message, 1000));
+    let listing = read_local(source.origin.as_ref().ok()?)?
+        .inspect_err(|why| report(Level::Error, source.place.clone(), why))
+        .ok()?;
+    for (document, defect) in listing.tools.iter().filter_map(|tool| Some((tool.document.as_ref()?, &tool.defect))) {
+        let place = Place { file: document.path.as_path().into(), line: 1 };
+        defect.iter().for_each(|defect| report(Level::Error, place.clone(), defect));
+        document.remarks.iter().for_each(|(line, remark)| report(Level::Note, place.at(*line), remark));
+    }
+    Some(Known::default().updated(&listing, 0))
+}
+
+fn note_limits_too_low(skills: &[Arc<Skill>], problems: &mut Problems) {
+    let (now, mut wanted) = (chrono::Utc::now().timestamp_millis(), BTreeMap::new());
+    for skill in skills.iter().filter(|skill| skill.plan.hold.is_none()) {
+        for limit in &skill.call_limits {
+            wanted.entry(limit).or_insert((0.0, &skill.place)).0 += skill.probes_a_day(now) * skill.cases.len() as f64;
         }
     }
-    Ok(if errors == 0 { Exit::Fine } else { Exit::Usage })
+    for (limit, (calls, place)) in wanted.into_iter().filter(|(limit, (calls, _))| *calls > f64::from(limit.per_day)) {
+        let (scope, per_day) = (&limit.scope, limit.per_day);
+        let message = format!(
+            "the schedule of {scope} needs {calls:.0} calls a day and may make {per_day}, so its status will be `unknown` for part of each day; lengthen `interval`"
+        );
+        problems.note(place.clone(), message);
+    }
 }

@@ -31,10 +31,9 @@ impl Core {
     fn overview(&self) -> Overview {
         let ((nats, nats_trouble), (undelivered_mail, mail_trouble)) = (self.publisher.link(), self.outbox.backlog());
         let troubles = [
-            nats_trouble.map(|trouble| format!("status is not reaching routers: {trouble}")),
+            nats_trouble.map(|trouble| format!("status may not be reaching routers: {trouble}")),
             mail_trouble.map(|trouble| format!("mail is not getting out: {trouble}")),
             self.store.trouble(),
-            self.reload_trouble.as_ref().map(|trouble| format!("the last reload was refused: {trouble}")),
         ];
         let daemon = DaemonReport {
             node: self.node.clone(),
@@ -42,7 +41,7 @@ impl Core {
             nats,
             missed_probes: self.engine.missed_probes(),
             undelivered_mail,
-            troubles: troubles.into_iter().flatten().collect(),
+            troubles: troubles.into_iter().flatten().chain(self.troubles.values().cloned()).collect(),
         };
         Overview { skills: self.engine.records(self.clock.now()), daemon }
     }

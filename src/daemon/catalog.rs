@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::probe::{Family, Learned};
-use crate::registry::{Known, Registry, Source};
-use crate::spec::{Listing, Plan, Skill};
+use crate::registry::{Known, Registry};
+use crate::spec::{Listing, Plan, Skill, Source};
 
 #[derive(Clone)]
 pub enum Work {
@@ -40,7 +40,7 @@ impl Catalog {
         let before = std::mem::take(&mut self.work);
         self.members.clear();
         let mut plans = Vec::new();
-        for skill in std::mem::take(&mut self.registry.skills) {
+        for skill in self.registry.skills.iter().cloned() {
             plans.push(skill.plan.clone());
             self.work.insert(skill.plan.id.clone(), Work::Skill(skill, None));
         }
@@ -66,13 +66,18 @@ impl Catalog {
         let group = self.registry.group(source, self.known.get(&id));
         self.work.insert(group.listing.id.clone(), Work::Listing(source.clone()));
         let mut plans = vec![group.listing];
+        let before: HashSet<_> = self.members.remove(&id).into_iter().flatten().collect();
         for skill in group.skills {
+            // Another source lists the same name, and had it first.
+            if self.work.contains_key(&skill.plan.id) && !before.contains(&skill.plan.id) {
+                continue;
+            }
             plans.push(skill.plan.clone());
             self.work.insert(skill.plan.id.clone(), Work::Skill(skill, Some(group.family.clone())));
         }
         let members: HashSet<_> = plans.iter().map(|plan| plan.id.clone()).collect();
-        let mut removed = self.members.insert(id, members.iter().cloned().collect()).unwrap_or_default();
-        removed.retain(|id| !members.contains(id));
+        let removed: Vec<_> = before.difference(&members).cloned().collect();
+        self.members.insert(id, members.into_iter().collect());
         removed.iter().for_each(|id| drop(self.work.remove(id)));
         Difference { plans, removed }
     }

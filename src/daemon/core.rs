@@ -1,6 +1,6 @@
 //! The state that the daemon's one loop owns. It feeds the engine and carries out its effects, and never waits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -13,8 +13,9 @@ use super::clock::Clock;
 use crate::alert::{self, Mail, Outbox, Policy, Route};
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::{Effect, Engine, Job, State};
-use crate::probe::{Learned, Order, Prober};
+use crate::probe::{Learned, McpServer, Order, Prober};
 use crate::publish::Publisher;
+use crate::registry;
 use crate::spec::Listing;
 use crate::store::{ProbeRow, Store, Write};
 use crate::wire::{Record, Status};
@@ -41,7 +42,8 @@ pub struct Core {
     /// From the last run, for skills not yet taken up.
     pub saved_states: HashMap<String, State>,
     pub started: i64,
-    pub reload_trouble: Option<String>,
+    /// What is wrong with the daemon's inputs, by where it comes from.
+    pub troubles: BTreeMap<String, String>,
 }
 
 pub struct Finished {
@@ -56,7 +58,13 @@ impl Core {
     pub fn adopt_registry(&mut self) {
         let registry = &self.catalog.registry;
         let settings = &registry.settings;
-        self.prober = Arc::new(registry.prober(&self.prober));
+        let prober = Arc::new(registry.prober(&self.prober));
+        let previous = std::mem::replace(&mut self.prober, prober);
+        let is_kept = |server: &Arc<McpServer>| self.prober.servers.values().any(|kept| Arc::ptr_eq(kept, server));
+        for server in previous.servers.values().filter(|server| !is_kept(server)) {
+            let server = server.clone();
+            tokio::spawn(async move { server.close().await });
+        }
         self.engine.handle_limits(settings.concurrency, settings.sampling);
         self.policy.group_wait_ms = settings.alerts.group_wait.millis();
         self.outbox.set_route(Route::new(settings, registry.redactor.clone()));
@@ -75,11 +83,23 @@ impl Core {
         }
     }
 
+    /// Logs a trouble when it begins.
+    pub fn set_trouble(&mut self, of: &str, trouble: Option<String>) {
+        match trouble {
+            Some(trouble) if self.troubles.insert(of.to_owned(), trouble.clone()).is_none() => {
+                tracing::warn!("{trouble}")
+            }
+            Some(_) => {}
+            None => drop(self.troubles.remove(of)),
+        }
+    }
+
     fn apply(&mut self, Difference { plans, removed }: Difference) {
         for id in removed {
             self.engine.handle_removal(&id);
             self.catalog.learned.remove(&*id);
             self.waiting.remove(&id);
+            self.troubles.remove(&*id);
             self.store.write(Write::Forget(id));
         }
         self.engine.handle_plans(self.clock.now(), plans, |id| self.saved_states.remove(id));
@@ -87,7 +107,7 @@ impl Core {
 
     /// When [`Core::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
-        self.engine.poll_timeout().into_iter().chain(self.policy.poll_timeout()).min()
+        self.engine.poll_timeout().into_iter().chain(self.policy.poll_timeout().filter(|_| self.has_audience())).min()
     }
 
     /// Does all that is due. Call it after every input.
@@ -133,7 +153,7 @@ impl Core {
                         prober.probe(Order { skill, family: family.as_deref(), is_demanded }, &mut learned).await
                     }
                     Some(Work::Listing(source)) => {
-                        let (observation, listed) = Box::pin(prober.list(&source.server)).await;
+                        let (observation, listed) = Box::pin(registry::list(source, &prober)).await;
                         listing = listed;
                         observation
                     }
@@ -155,19 +175,27 @@ impl Core {
         }
         let (outcome, message) = (observation.verdict.outcome(), observation.verdict.message());
         tracing::debug!(skill = &*id, %outcome, latency_ms = observation.latency_ms, "probed {id}: {outcome} {message}");
+        if let Some(Work::Listing(source)) =
+            self.catalog.work.get(&id).filter(|_| self.catalog.known.contains_key(&*id))
+        {
+            // A server's tools show its failure. Another source's skills go on as they were, so it is said here.
+            let trouble = (!message.is_empty() && !source.is_server())
+                .then(|| format!("the source {} keeps its last list: {message}", source.name));
+            self.set_trouble(&id, trouble);
+        }
         let message = (!message.is_empty()).then(|| message.to_owned());
         self.store.write(Write::Probe(
             id.clone(),
             ProbeRow { at: now, outcome: outcome.to_string(), latency_ms: observation.latency_ms, message },
         ));
         if let Some(learned) = learned {
-            self.store.write(Write::Learned(id.clone(), Box::new(learned.clone())));
+            self.store.write(Write::Learned(id.clone(), Box::new(learned.without_secrets(&self.prober.redactor))));
             self.catalog.learned.insert(id.to_string(), learned);
         }
         if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
             && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
         {
-            let known = self.catalog.known.get(&*id).map(|known| known.redacted(&self.prober.redactor));
+            let known = self.catalog.known.get(&*id).map(|known| known.without_secrets(&self.prober.redactor));
             self.store.write(Write::Listing(id.to_string(), known));
             self.apply(difference);
         }
@@ -215,17 +243,20 @@ impl Core {
         }
     }
 
+    /// With nobody to tell, news waits, so that it is told once there is somebody.
+    fn has_audience(&self) -> bool {
+        self.mail_tap.is_some() || !self.catalog.registry.settings.alerts.to.is_empty()
+    }
+
     fn send_mail(&mut self, now: i64) {
-        let settings = &self.catalog.registry.settings;
-        let is_wanted =
-            self.mail_tap.is_some() || settings.alerts.smtp.is_some() || settings.require("alerts").is_err();
-        let Some(notices) = self.policy.poll_notices(now).filter(|_| is_wanted) else { return };
+        let Some(notices) = self.has_audience().then(|| self.policy.poll_notices(now)).flatten() else { return };
         match (alert::render(Mail::new_id(), now, &self.node, &notices), &self.mail_tap) {
             (Ok(mail), Some(tap)) => drop(tap.send(mail)),
             (Ok(mail), None) => {
-                self.store.write(Write::Mail(vec![mail.clone()], self.policy.told().clone()));
+                let copies = mail.copies(&self.catalog.registry.settings.alerts.recipients());
+                self.store.write(Write::Mail(copies.clone(), self.policy.told().clone()));
                 self.store.flush();
-                self.outbox.push(mail);
+                copies.into_iter().for_each(|copy| self.outbox.push(copy));
             }
             (Err(error), _) => tracing::error!("cannot write a mail: {error}"),
         }

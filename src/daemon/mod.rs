@@ -8,7 +8,7 @@ pub mod control;
 mod core;
 mod nats;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use anyhow::{Context, bail};
 use calendar::Chime;
 use catalog::Catalog;
 use clock::Clock;
+use futures_util::FutureExt;
 use nats::Messaging;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -28,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use self::core::Core;
 use crate::alert::{Mail, Outbox, Policy};
 use crate::engine::Engine;
-use crate::probe::Prober;
+use crate::probe::{Budget, Calls, Prober};
 use crate::publish::Publisher;
 use crate::registry::{Invalid, Registry};
 use crate::spec::Level;
@@ -82,11 +83,17 @@ fn notify(states: &[NotifyState]) {
     let _ = sd_notify::notify(states);
 }
 
+enum Loaded {
+    Everything(anyhow::Result<Registry>),
+    /// Only the MCP client configs were read again.
+    Imports(Result<Registry, Invalid>),
+}
+
 struct Daemon {
     config: PathBuf,
     state_dir: PathBuf,
     core: Core,
-    messaging: Option<Messaging>,
+    messaging: Messaging,
     queries: mpsc::Receiver<control::Query>,
     /// Each gives its name if it ends.
     services: JoinSet<&'static str>,
@@ -105,10 +112,15 @@ impl Daemon {
         let address = registry.settings.listen()?;
         let publisher = Publisher::new(node.clone(), saved.epoch);
         let (outbox, clock) = (Outbox::new(store.clone(), saved.outbox), Clock::start());
+        let ledger = store.clone();
+        let record_calls = move |scope: &str, calls: &Calls| {
+            ledger.write(Write::Calls(scope.to_owned(), calls.clone()));
+            ledger.flush();
+        };
         let mut core = Core {
             engine: Engine::new(node.clone(), saved.epoch, rand::random()),
             catalog: Catalog::new(registry, saved.learned, saved.listings),
-            prober: Arc::default(),
+            prober: Arc::new(Prober::new(Budget::new(saved.calls, record_calls))),
             policy: Policy::new(saved.told, 0),
             outbox: outbox.clone(),
             mail_tap: None,
@@ -117,7 +129,7 @@ impl Daemon {
             waiting: HashMap::new(),
             saved_states: saved.states,
             started: clock.now(),
-            reload_trouble: None,
+            troubles: BTreeMap::new(),
             node,
             clock,
             store,
@@ -128,8 +140,14 @@ impl Daemon {
         core.carry_out_effects();
 
         let (asker, queries) = mpsc::channel(64);
-        let mut daemon =
-            Self { config: config.to_owned(), state_dir, core, messaging: None, queries, services: JoinSet::new() };
+        let mut daemon = Self {
+            config: config.to_owned(),
+            state_dir,
+            core,
+            messaging: Messaging::default(),
+            queries,
+            services: JoinSet::new(),
+        };
         daemon.connect().await?;
         let web = tokio::net::TcpListener::bind(address).await;
         let web = web.with_context(|| format!("cannot listen on {address}; set `listen` to a free port"))?;
@@ -141,12 +159,9 @@ impl Daemon {
     }
 
     async fn connect(&mut self) -> anyhow::Result<()> {
-        if let Some(mut old) = self.messaging.take() {
-            old.stop().await;
-        }
-        let messaging = Messaging::start(&self.core.catalog.registry, &self.state_dir, &self.core.publisher).await?;
-        self.core.prober = Arc::new(Prober { nats: messaging.client.clone(), ..Prober::clone(&self.core.prober) });
-        self.messaging = Some(messaging);
+        self.messaging.stop().await;
+        self.messaging = Messaging::start(&self.core.catalog.registry, &self.state_dir, &self.core.publisher).await?;
+        self.core.prober = Arc::new(self.core.prober.with_nats(self.messaging.client.clone()));
         Ok(())
     }
 
@@ -164,10 +179,14 @@ impl Daemon {
                 () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
                 Some(query) = self.queries.recv() => self.core.answer(query),
                 _ = ticks.tick() => {
-                    if self.messaging.as_ref().is_some_and(Messaging::has_crashed) {
+                    if self.messaging.has_crashed() {
                         bail!(Crashed("the NATS publisher"));
                     }
                     self.core.tick();
+                    if loading.is_empty() && self.core.catalog.registry.take_change_of_imports() {
+                        let registry = self.core.catalog.registry.clone();
+                        loading.spawn_blocking(move || Loaded::Imports(registry.relinked().usable()));
+                    }
                     notify(&[NotifyState::Watchdog]);
                 }
                 chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
@@ -177,9 +196,12 @@ impl Daemon {
                 // A signal that comes during a reload waits for it, and then starts another.
                 _ = hangups.recv(), if loading.is_empty() => {
                     notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
-                    loading.spawn(load(self.config.clone()));
+                    loading.spawn(load(self.config.clone()).map(Loaded::Everything));
                 }
-                Some(loaded) = loading.join_next() => self.reload(loaded?).await,
+                Some(loaded) = loading.join_next() => match loaded? {
+                    Loaded::Everything(loaded) => self.reload(loaded).await,
+                    Loaded::Imports(loaded) => self.take_imports(loaded),
+                },
                 Some(ended) = self.services.join_next() => bail!(Crashed(ended.unwrap_or("a task"))),
                 () = stop.cancelled() => return Ok(()),
             }
@@ -187,15 +209,16 @@ impl Daemon {
     }
 
     async fn reload(&mut self, loaded: anyhow::Result<Registry>) {
-        let registry = match loaded {
+        let registry = match loaded.and_then(|registry| Ok(registry.replacing(&self.core.catalog.registry)?)) {
             Ok(registry) => registry,
             Err(error) => {
                 let problems = error
                     .downcast_ref::<Invalid>()
                     .map_or(vec![error.to_string()], |invalid| invalid.0.iter().map(ToString::to_string).collect());
                 problems.iter().for_each(|problem| tracing::error!("{problem}"));
-                tracing::error!("the reload was refused, and the running skills are untouched");
-                self.core.reload_trouble = problems.into_iter().next();
+                let trouble = format!("the reload was refused, and the running skills are untouched: {}", problems[0]);
+                self.core.troubles.remove("reload");
+                self.core.set_trouble("reload", Some(trouble));
                 return notify(&[NotifyState::Ready, NotifyState::Status("the last reload was refused; see the log")]);
             }
         };
@@ -203,18 +226,35 @@ impl Daemon {
             let settings = &registry.settings;
             (settings.state_dir().ok(), settings.listen().ok(), settings.node().ok().flatten().map(String::from))
         };
-        if fixed(&registry) != fixed(&self.core.catalog.registry) {
-            tracing::warn!("a change of `state_dir`, `listen` or `node` takes effect at the next start");
+        // A private server that failed to start would have cost the one that works.
+        let (is_outdated, is_private) = (self.messaging.is_outdated_by(&registry), registry.settings.nats.is_private());
+        if fixed(&registry) != fixed(&self.core.catalog.registry) || (is_outdated && is_private) {
+            tracing::warn!(
+                "a change of `state_dir`, `listen`, `node` or the private NATS server takes effect at the next start"
+            );
         }
-        let must_reconnect = self.messaging.as_ref().is_none_or(|messaging| messaging.is_outdated_by(&registry));
         self.core.catalog.registry = registry;
-        self.core.reload_trouble = None;
+        ["reload", "imports"].iter().for_each(|of| self.core.set_trouble(of, None));
         self.core.adopt_registry();
-        if must_reconnect && let Err(error) = self.connect().await {
-            tracing::error!("status is not being published: {error:#}");
-            self.core.publisher.give_up(format!("{error:#}"));
+        if is_outdated
+            && !is_private
+            && let Err(error) = self.connect().await
+        {
+            tracing::error!("{error:#}");
         }
         self.announce("reloaded; watching");
+    }
+
+    fn take_imports(&mut self, loaded: Result<Registry, Invalid>) {
+        let trouble = loaded
+            .as_ref()
+            .err()
+            .map(|invalid| format!("the servers of a client config stay as they were: {}", invalid.0[0]));
+        self.core.set_trouble("imports", trouble);
+        if let Ok(registry) = loaded {
+            self.core.catalog.registry = registry;
+            self.core.adopt_registry();
+        }
     }
 
     fn announce(&self, doing: &str) {
@@ -241,12 +281,7 @@ impl Daemon {
         // A mail that is being handed over would be sent again after the next start.
         let _ = timeout(Duration::from_secs(2), core.outbox.pause()).await;
         self.services.shutdown().await;
-        let stop_messaging = async {
-            if let Some(messaging) = &mut self.messaging {
-                messaging.stop().await;
-            }
-        };
-        tokio::join!(core.prober.close(), stop_messaging);
+        tokio::join!(core.prober.close(), self.messaging.stop());
         tracing::info!("stopped");
     }
 }

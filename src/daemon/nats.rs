@@ -21,6 +21,12 @@ pub struct Messaging {
     tasks: Vec<Task>,
 }
 
+impl Default for Messaging {
+    fn default() -> Self {
+        Self { settings: Nats::default(), client: Err("NATS is not set up yet".into()), tasks: Vec::new() }
+    }
+}
+
 impl Messaging {
     /// Fails only if a private server is wanted and cannot be started.
     pub async fn start(registry: &Registry, state_dir: &Path, publisher: &Publisher) -> anyhow::Result<Self> {

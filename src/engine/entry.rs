@@ -17,8 +17,6 @@ use crate::wire::{FORMAT_VERSION, Lifecycle, Reason, Record, Status};
 const MOST_DEBT: f64 = 60.0;
 const MOST_DEBT_FOR_OTHER: f64 = 45.0;
 const LONGEST_RETRY_AFTER_MS: i64 = 3_600_000;
-/// How much of a `Retry-After` may pass with the status unchanged.
-const LONGEST_TRUSTED_WAIT_MS: i64 = 300_000;
 const STALE_AFTER_INTERVALS: i64 = 3;
 const STALE_GRACE_MS: i64 = 2000;
 
@@ -131,7 +129,7 @@ impl Entry {
             }
             _ => now + STALE_AFTER_INTERVALS * pace.interval_ms,
         };
-        let asked_wait = (self.state.not_before - now).clamp(0, LONGEST_TRUSTED_WAIT_MS);
+        let asked_wait = (self.state.not_before - now).max(0);
         self.state.health.fresh_until = overdue + asked_wait + self.plan.timeout_ms + STALE_GRACE_MS;
     }
 

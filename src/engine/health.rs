@@ -15,6 +15,8 @@ use crate::wire::{Metrics, Reason, Status};
 
 /// Refusals for rate in a row that degrade a skill, and passes that clear it.
 const THROTTLE_LIMIT: f64 = 3.0;
+/// A single 429 that asks for a longer wait than this degrades a skill by itself.
+const LONGEST_TRUSTED_WAIT_MS: i64 = 300_000;
 /// Clean probes in a row that end a drift.
 const DRIFT_CLEARS_AFTER: u8 = 3;
 const FEWEST_FOR_MEDIAN: usize = 3;
@@ -57,14 +59,18 @@ impl Health {
             }
             Verdict::Inconclusive(message) => self.obstacle = Some(Hold::new(Reason::Inconclusive, message)),
             Verdict::Fail(failure) => {
+                let wait_ms = failure.retry_after_ms.unwrap_or(0);
                 if failure.reason == Reason::RateLimited {
-                    self.throttle.step_and_flag(1.0, THROTTLE_LIMIT);
+                    let step = if wait_ms > LONGEST_TRUSTED_WAIT_MS { THROTTLE_LIMIT } else { 1.0 };
+                    self.throttle.step_and_flag(step, THROTTLE_LIMIT);
                 } else {
                     self.throttle.step(-1.0, THROTTLE_LIMIT);
-                    self.loss.fail(at, failure.reason, is_routine, plan, pace);
+                    self.loss.fail(at, failure, is_routine, plan, pace);
                     self.window.push(at, None, pace.scaled(WINDOW_MS));
                 }
-                self.last_failure = Some(failure.clone());
+                if failure.reason != Reason::RateLimited || !self.loss.is_faulty {
+                    self.last_failure = Some(failure.clone());
+                }
             }
             Verdict::Pass => {
                 self.drift = self

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Counter;
 use super::pace::Pace;
+use crate::check::Failure;
 use crate::spec::Plan;
 use crate::wire::Reason;
 
@@ -13,6 +14,8 @@ const CHRONIC_LIMIT: f64 = 10.0;
 const BAD_RATE: f64 = 0.35;
 const SHORTEST_RUN: u32 = 3;
 const MIN_OUTAGE_MS: i64 = 15_000;
+/// A failure that asks for this long a wait has announced an outage.
+const ANNOUNCED_OUTAGE_MS: i64 = 180_000;
 const RECOVERY_MS: i64 = 10_000;
 const RELAPSE_WINDOW_MS: i64 = 30 * 60_000;
 const RECOVERY_AFTER_RELAPSE_MS: i64 = 360_000;
@@ -70,12 +73,12 @@ impl Default for Loss {
 }
 
 impl Loss {
-    pub fn fail(&mut self, now: i64, reason: Reason, is_routine: bool, plan: &Plan, pace: Pace) {
+    pub fn fail(&mut self, now: i64, failure: &Failure, is_routine: bool, plan: &Plan, pace: Pace) {
         // An outage says nothing about the usual rate, so only the first failure of a run teaches it.
         self.learn(1.0, is_routine && self.failures.length == 0);
         let span = self.failures.extend(now);
         self.passes = Run::default();
-        self.rejections = if reason == Reason::Auth { self.rejections.saturating_add(1) } else { 0 };
+        self.rejections = if failure.reason == Reason::Auth { self.rejections.saturating_add(1) } else { 0 };
         self.acute.step(self.failure_step(), LOSS_LIMIT);
         self.step_chronic(std::f64::consts::LN_2);
 
@@ -84,7 +87,9 @@ impl Loss {
             run >= SHORTEST_RUN && span >= plan.min_outage_ms.unwrap_or_else(|| pace.scaled(MIN_OUTAGE_MS));
         let is_outage = has_lasted && (self.acute.level >= LOSS_LIMIT || !self.has_passed);
         // These get no more extra probes, so no more evidence is coming soon.
-        let is_final = self.rejections >= SHORTEST_RUN || (plan.writes && run >= SHORTEST_RUN);
+        let is_final = self.rejections >= SHORTEST_RUN
+            || (plan.writes && run >= SHORTEST_RUN)
+            || failure.retry_after_ms.is_some_and(|wait_ms| has_lasted || wait_ms >= pace.scaled(ANNOUNCED_OUTAGE_MS));
         if !self.is_faulty && (is_outage || is_final || plan.faulty_after.is_some_and(|limit| run >= limit)) {
             self.is_faulty = true;
             self.has_relapsed = self.recovered_at.is_some_and(|at| now - at < pace.scaled(RELAPSE_WINDOW_MS));

@@ -8,6 +8,7 @@ use rand::seq::SliceRandom;
 
 use super::{Activity, Engine, Job, Key, Occasion, Timers};
 use crate::spec::{Cadence, Plan, Role, Sampling};
+use crate::wire::Status;
 
 /// New skills start this far apart, within `START_SPREAD_MS`, unless that would take more than one a millisecond.
 const START_STEP_MS: i64 = 50;
@@ -123,6 +124,12 @@ impl Engine {
             return;
         }
         entry.due = None;
+        // It may have been mended, and its next turn may be a day away.
+        let may_be_mended =
+            entry.state.status >= Status::Degraded && old.is_none_or(|old| old.digest != entry.plan.digest);
+        if may_be_mended && !matches!(entry.plan.cadence, Cadence::Every(_)) {
+            return self.hasten(now, key);
+        }
         let (Cadence::Every(interval_ms), None) = (&entry.plan.cadence, &entry.plan.hold) else { return };
         let (position, count) = (turn.0 as i64, turn.1 as i64);
         let spread_ms = (count * START_STEP_MS).min(START_SPREAD_MS).max(count).min(*interval_ms);
@@ -192,8 +199,16 @@ impl Engine {
             deck.extend(members.iter());
             deck.shuffle(&mut self.rng);
         }
+        // A restart deals again at once, which must not make a skill write more often.
+        let too_recent = now - sampling.every.millis() * 9 / 10;
         for key in deck.split_off(deck.len().saturating_sub(sampling.batch.get() as usize)) {
-            self.start_routine(now, key);
+            if self
+                .entries
+                .get(&key)
+                .is_some_and(|entry| !entry.plan.writes || entry.state.last_started < Some(too_recent))
+            {
+                self.start_routine(now, key);
+            }
         }
     }
 }

@@ -222,6 +222,46 @@ fn one_429_is_waited_out_and_endless_ones_degrade() {
 }
 
 #[test]
+fn a_long_retry_after_does_not_leave_normal_standing() {
+    let down = Verdict::Fail(Failure { retry_after_ms: Some(HOUR), ..Failure::new(Reason::Error, "HTTP 503") });
+    let mut world = World::settled(each_minute());
+    assert_eq!(world.run(30 * MINUTE, |_, _| down.clone().into()).story(), ["a faulty error"]);
+    assert_eq!(world.probes.len(), 1);
+    assert_eq!(
+        World::settled(each_minute()).run(HOUR, |_, _| throttled(Some(HOUR))).story(),
+        ["a degraded rate_limited"]
+    );
+}
+
+#[test]
+fn a_faulty_cron_skill_is_tried_again_when_it_is_changed() {
+    let calendar = Calendar { pattern: "0 3 * * *".to_owned().try_into().unwrap(), zone: chrono_tz::UTC };
+    let nightly = Plan { cadence: Cadence::Cron(calendar), ..each_minute() };
+    let mut world = World::new([nightly.clone()]);
+    world.run(4 * HOUR, |_, _| fail(Reason::Auth)).load([Plan { digest: 1, ..nightly }]);
+    assert_eq!(world.run(MINUTE, |_, _| pass(10.0)).story(), ["a normal"]);
+}
+
+#[test]
+fn restarts_do_not_make_a_skill_write_more_often() {
+    for cadence in [Cadence::Every(HOUR), Cadence::Sampled] {
+        let (plan, mut stored, mut writes) = (Arc::new(Plan { writes: true, cadence, ..each_minute() }), None, 0);
+        for start in 0..3 {
+            let mut world = World::new([]);
+            world.now = start * MINUTE;
+            world.engine.handle_limits(
+                Concurrency::default(),
+                Some(Sampling { every: Span::seconds(3600), batch: NonZeroU32::MIN }),
+            );
+            world.engine.handle_plans(world.now, [plan.clone()], |_| stored.take());
+            writes += world.run(MINUTE, |_, _| pass(10.0)).probes.len();
+            stored = world.engine.state("a").cloned();
+        }
+        assert_eq!(writes, 1);
+    }
+}
+
+#[test]
 fn a_relapse_needs_a_longer_recovery() {
     let mut world = World::settled(each_minute());
     let flapping = |_: &str, at| if at / (3 * MINUTE) % 2 == 0 { fail(Reason::Error) } else { pass(300.0) };

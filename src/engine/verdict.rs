@@ -1,12 +1,11 @@
 //! From a finished probe to a status, and to what is published about it.
 
-use sha2::{Digest, Sha256};
-
 use super::gate::Lane;
 use super::health::Health;
 use super::{Activity, Effect, Engine, Job, Key, Occasion};
 use crate::check::{Observation, Verdict};
 use crate::spec::{Plan, Role};
+use crate::text::short_hash;
 use crate::wire::{Change, DriftEvent, Reason, Record};
 
 /// A score is worked out at every so many quiet probes, and published when it has moved this far.
@@ -192,6 +191,5 @@ impl Engine {
 
 /// The message is left out: it may quote a value that moves at every probe.
 fn mark_of(change: &Change) -> u32 {
-    let hash = Sha256::digest(format!("{} {}", change.severity, change.path));
-    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
+    short_hash(&format!("{} {}", change.severity, change.path))
 }

@@ -80,7 +80,7 @@ pub fn texts(name: &str, description: &str) -> Vec<&'static str> {
         "time" | "timestamp" | "datetime" => Some([vec!["12:00"], for_format("date-time", name)].concat()),
         _ => TEXTS.iter().find(|(words, _)| words.contains(&word)).map(|(_, texts)| texts.to_vec()),
     };
-    let (nouns, said) = (nouns(name), words(description));
+    let (said, nouns) = (nouns(description), nouns(name));
     let named = nouns.iter().rev().find_map(|noun| by_word(noun)).unwrap_or_default();
     let described = DESCRIBED.iter().filter(|(words, _)| has_any(&said, words)).filter_map(|(_, rule)| by_word(rule));
     let described: Vec<_> = described.flatten().collect();

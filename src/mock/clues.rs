@@ -118,8 +118,24 @@ impl Clues {
         self.0.retain(|clue| keep(&clue.value));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// While no file is known, `params` for listing the first folder that is not among `listed`.
+    pub fn params_for_next_folder(&self, listed: &[Value]) -> Option<Value> {
+        let is = |clue: &Clue, kinds: &[&str]| {
+            clue.is_path
+                && clue
+                    .label
+                    .iter()
+                    .chain(clue.context.last().filter(|_| clue.label == ["name"]))
+                    .any(|word| kinds.contains(&word.as_str()))
+        };
+        let first = listed.first().filter(|_| !self.0.iter().any(|clue| is(clue, &["file"])))?;
+        let name = first.as_object()?.keys().find(|name| is_path(name, ""))?;
+        let folder = self.0.iter().find(|clue| {
+            is(clue, &["dir", "directory", "folder"]) && listed.iter().all(|params| params[name] != clue.value)
+        })?;
+        let mut params = first.clone();
+        params[name] = folder.value.as_str().into();
+        Some(params)
     }
 
     /// The values most likely to suit the parameter `name` of a skill with these words in its name.

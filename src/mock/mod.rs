@@ -14,7 +14,7 @@ use flatten::{Flat, Flattener};
 pub use outside::has_made_up_host;
 use serde_json::{Map, Value, json};
 
-use crate::spec::Schema;
+use crate::spec::{Schema, is_secret_name};
 use crate::text::words;
 
 pub const MOST_CANDIDATES: usize = 8;
@@ -24,9 +24,9 @@ const MAX_DEPTH: usize = 10;
 const MAX_LENGTH: usize = 1000;
 
 /// Parameter sets for the skill called `skill`, best first. Empty if the schema cannot be met.
-pub fn candidates(skill: &str, schema: &Schema, clues: &Clues) -> Vec<Value> {
+pub fn candidates(skill: &str, description: &str, schema: &Schema, clues: &Clues) -> Vec<Value> {
     let skill_words = words(skill);
-    let mut generator = Generator { flattener: Flattener::new(&schema.json), skill_words, clues };
+    let mut generator = Generator { flattener: Flattener::new(&schema.json), skill_words, description, clues };
     let mut found = generator.values(&json!({"allOf": [{"$ref": "#"}], "type": "object"}), "", 0);
     found.retain(|params| schema.validator.is_valid(params));
     distinct(found, MOST_CANDIDATES)
@@ -35,6 +35,8 @@ pub fn candidates(skill: &str, schema: &Schema, clues: &Clues) -> Vec<Value> {
 struct Generator<'a> {
     flattener: Flattener<'a>,
     skill_words: Vec<String>,
+    /// The skill's own.
+    description: &'a str,
     clues: &'a Clues,
 }
 
@@ -52,7 +54,7 @@ impl Generator<'_> {
                 _ if flat.is_closed() => flat.options(),
                 "object" => self.objects(&flat, depth),
                 "array" => self.arrays(&flat, name, depth),
-                _ => scalar::values(&flat, name, &self.skill_words, self.clues),
+                _ => scalar::values(&flat, name, self),
             };
             let is_composite = matches!(flat.type_name(), "object" | "array");
             let fitting = flat.fitting(stated.into_iter().chain(made_up));
@@ -77,7 +79,8 @@ impl Generator<'_> {
             columns.push((name.clone(), values));
         }
         let mut optional = Vec::new();
-        for name in flat.property_names().filter(|name| depth == 0 && !required.contains(name)) {
+        for name in flat.property_names().filter(|name| depth == 0 && !required.contains(name) && !is_secret_name(name))
+        {
             let schema = flat.property(name);
             let values = self.values(&schema, name, depth + 1);
             let smallest = values.iter().filter(|value| value.is_number() && value.as_f64() > Some(0.0));

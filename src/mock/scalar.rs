@@ -6,12 +6,12 @@ use rand::rngs::Xoshiro256PlusPlus;
 use serde_json::{Value, json};
 
 use super::flatten::Flat;
-use super::{Clues, MAX_LENGTH, by_name, outside};
+use super::{Generator, MAX_LENGTH, by_name, outside};
 
 /// Best first. Some may not fit the schema; the caller drops those.
-pub fn values(flat: &Flat, name: &str, skill_words: &[String], clues: &Clues) -> Vec<Value> {
-    let description = flat.text("description").unwrap_or_default();
-    let found = clues.for_parameter(name, description, skill_words);
+pub fn values(flat: &Flat, name: &str, skill: &Generator) -> Vec<Value> {
+    let description = flat.text("description").or_else(|| line_about(name, skill.description)).unwrap_or_default();
+    let found = skill.clues.for_parameter(name, description, &skill.skill_words);
     let described = examples_in(description);
     match flat.type_name() {
         "null" => vec![Value::Null],
@@ -31,12 +31,30 @@ pub fn values(flat: &Flat, name: &str, skill_words: &[String], clues: &Clues) ->
             let (mut texts, made_up): (Vec<_>, Vec<_>) = (offered.collect(), made_up.collect());
             let rest = texts.split_off(texts.len().min(3));
             texts.extend(made_up.into_iter().chain(rest).chain(matching_pattern(flat, name)));
+            if description.is_empty() && texts.is_empty() {
+                // With nothing said of the parameter, what is said of the skill may be about it.
+                let quoted = examples_in(skill.description)
+                    .into_iter()
+                    .filter(|text| !outside::points_outside(&json!(text), name));
+                texts.extend(
+                    quoted.take(2).chain(by_name::texts("", skill.description).into_iter().take(2).map(String::from)),
+                );
+            }
             if !outside::names_a_host(name) {
                 texts.extend(["test", "1", "a"].map(|text| padded(text, flat)));
             }
             texts.into_iter().map(Value::from).collect()
         }
     }
+}
+
+/// Docstrings describe parameters in lines like `city (str): a city, e.g. 'Oslo'`.
+fn line_about<'a>(name: &str, description: &'a str) -> Option<&'a str> {
+    description.lines().filter(|_| !name.is_empty()).find_map(|line| {
+        let rest =
+            line.trim_start_matches([' ', '\t', '-', '*', '`']).trim_start_matches(":param ").strip_prefix(name)?;
+        rest.starts_with([':', ' ', '`']).then_some(rest.split_once(':')?.1)
+    })
 }
 
 fn number(value: f64) -> Value {

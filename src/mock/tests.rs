@@ -5,7 +5,12 @@ use super::{Clues, candidates};
 use crate::spec::Schemas;
 
 fn generate(skill: &str, schema: &Value, clues: &Clues) -> Vec<Value> {
-    candidates(skill, &Schemas::default().compile(schema, true).unwrap(), clues)
+    candidates(
+        skill,
+        "Args:\n    town (str): where, e.g. 'Oslo'",
+        &Schemas::default().compile(schema, true).unwrap(),
+        clues,
+    )
 }
 
 /// Every value tried for one required parameter.
@@ -27,6 +32,7 @@ fn the_authors_values_come_before_rules() {
         "Europe/Paris"
     );
     assert_eq!(first("sku", json!({"type": "string", "description": "A product, e.g. AB-12 or CD-34."})), "AB-12");
+    assert_eq!(first("town", json!({"type": "string"})), "Oslo");
     assert_eq!(first("source_timezone", json!({"type": "string"})), "UTC");
     assert_eq!(first("query", json!({"type": "string", "description": "SELECT SQL query"})), "SELECT 1");
 }

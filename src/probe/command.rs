@@ -41,7 +41,7 @@ pub async fn call(call: &CommandCall, params: &Value, max_reply: usize) -> Resul
     };
     let status = status.map_err(|error| Fault::ours(format!("lost track of {}: {error}", call.argv[0])))?;
     if status.success() {
-        return Ok(Reply { body, claims_json: false });
+        return Ok(body.into());
     }
     let said = if errors.trim_ascii().is_empty() { body } else { errors };
     let summary = format!("{} {}", call.argv[0], describe_exit(status));

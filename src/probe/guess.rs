@@ -8,18 +8,18 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Attempt, Prober};
-use crate::check::{Blame, Tone};
+use crate::check::{self, Blame, Tone};
 use crate::mock::{self, Clues};
-use crate::spec::{Hold, Schemas, Skill};
+use crate::spec::{Case, Hold, Schemas, Skill};
 use crate::text::words;
 use crate::wire::Reason;
 
-/// While a guess that used to work is refused, others are tried at every so many probes.
+/// While a guess that used to work is refused, others are tried at the first and third probe, and then at every so many.
 const GUESS_AFRESH_EVERY: u32 = 10;
 const MOST_LISTERS: usize = 8;
 const TRIES_PER_LISTER: usize = 3;
+const MOST_FOLDERS_OPENED: usize = 4;
 const CLUES_KEEP: Duration = Duration::from_secs(3600);
-const FRESH_CLUES_KEEP: Duration = Duration::from_millis(500);
 const LISTING_WORDS: &[&str] = &["list", "ls", "index", "all", "available", "catalog", "browse", "tables", "graph"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,7 @@ impl Attempt {
     fn fails_regardless(&self) -> bool {
         let is_guess = self.params != json!({});
         self.timed.result.as_ref().is_err_and(|fault| match (fault.blame, fault.reason) {
+            (Blame::Refusal, Reason::Auth) => !is_guess,
             (Blame::Refusal, _) | (_, Reason::TooLarge) => false,
             (Blame::Crash, _) | (_, Reason::Timeout) => !is_guess,
             (Blame::Monitor | Blame::Skill, _) => true,
@@ -94,7 +95,22 @@ impl Search {
                 return;
             }
             if self.0.iter().all(|attempt| attempt.params != params) {
-                self.0.push(prober.attempt(skill, params).await);
+                let mut attempt = prober.attempt(skill, params, None).await;
+                // "Nothing found" for a made-up id need not look like a real answer.
+                if attempt.tone() == Tone::Empty
+                    && attempt.params != json!({})
+                    && let Err(fault) = check::judge(
+                        skill,
+                        &Case::default(),
+                        &attempt.params,
+                        attempt.timed.result.as_ref(),
+                        None,
+                        &prober.redactor,
+                    )
+                {
+                    attempt.timed.result = Err(fault.blaming(Blame::Refusal));
+                }
+                self.0.push(attempt);
             }
         }
     }
@@ -157,19 +173,20 @@ impl Prober {
         guess: &mut Guess,
         known: Value,
     ) -> Attempt {
-        let first = self.attempt(skill, known.clone()).await;
+        let started = Instant::now();
+        let first = self.attempt(skill, known.clone(), None).await;
         guess.misses = if first.was_refused() { guess.misses.saturating_add(1) } else { 0 };
-        if guess.misses % GUESS_AFRESH_EVERY != 1 {
+        if guess.misses % GUESS_AFRESH_EVERY != 1 && guess.misses != 3 {
             return first;
         }
         // What it named may simply be gone.
         let mut search = Search::default();
         let others =
-            self.candidates(skill, family, Some(FRESH_CLUES_KEEP)).await.into_iter().filter(|params| *params != known);
+            self.candidates(skill, family, Some(started.elapsed())).await.into_iter().filter(|params| *params != known);
         search.extend(self, skill, others).await;
         match search.best().filter(|other| other.tone() != Tone::Error) {
             // If the old ones work again, the skill is flaky, and a second guess must not hide that.
-            Some(other) if self.attempt(skill, known).await.was_refused() => {
+            Some(other) if self.attempt(skill, known, None).await.was_refused() => {
                 *guess = Guess { params: Some(other.params.clone()), misses: 0 };
                 other
             }
@@ -191,7 +208,8 @@ impl Prober {
 
     async fn survey(&self, family: &Family, mut clues: Clues) -> Clues {
         for lister in family.listers.iter().take(MOST_LISTERS) {
-            let own = lister.cases.first().map(|case| vec![case.params.clone()]);
+            let own =
+                lister.cases.iter().find(|case| case.gives_output()).and_then(|case| Some(vec![case.params.clone()?]));
             let mut search = Search::default();
             search
                 .extend(
@@ -200,11 +218,16 @@ impl Prober {
                     own.unwrap_or_else(|| candidates_from(lister, &clues)).into_iter().take(TRIES_PER_LISTER),
                 )
                 .await;
-            if let Some(Attempt { params, timed }) = search.best().filter(|best| best.tone() == Tone::Data)
-                && let Ok(output) = timed.result
-            {
-                clues.harvest(lister.short_name(), &params, output.value());
+            let (mut next, mut listed) = (search.best().filter(|best| best.tone() == Tone::Data), Vec::new());
+            while let Some(Attempt { params, timed, .. }) = next.take() {
+                timed.result.iter().for_each(|output| clues.harvest(lister.short_name(), &params, output.value()));
                 clues = self.without_secrets(clues);
+                listed.push(params);
+                if let Some(params) =
+                    clues.params_for_next_folder(&listed).filter(|_| listed.len() <= MOST_FOLDERS_OPENED)
+                {
+                    next = Some(self.attempt(lister, params, None).await);
+                }
             }
         }
         clues
@@ -239,7 +262,14 @@ fn candidates_from(skill: &Skill, clues: &Clues) -> Vec<Value> {
     }
     let mut candidates = Schemas::default()
         .compile(&schema, true)
-        .map(|schema| mock::candidates(skill.short_name(), &schema, clues))
+        .map(|schema| {
+            mock::candidates(
+                skill.short_name(),
+                skill.contract.description.as_deref().unwrap_or_default(),
+                &schema,
+                clues,
+            )
+        })
         .unwrap_or_default();
     candidates.retain(|params| in_url.iter().all(|name| params[name] != "."));
     candidates

@@ -42,7 +42,7 @@ pub async fn call(link: Result<Client, String>, subject: &str, params: &Value, s
     if message.payload.len() > skill.max_reply {
         return Err(Fault::too_large(skill.max_reply));
     }
-    Ok(Reply { body: message.payload.into(), claims_json: false })
+    Ok(Vec::from(message.payload).into())
 }
 
 /// Silence may be the server's and not the service's. A request that nobody serves is answered by the server itself.

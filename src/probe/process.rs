@@ -16,6 +16,12 @@ use crate::spec::CommandCall;
 
 /// All that a child inherits. The daemon's environment holds every skill's secrets.
 const INHERITED: &[&str] = &[
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
     "HOME",
     "LANG",
     "LC_ALL",
@@ -86,7 +92,7 @@ impl Group {
 
     fn kill(&mut self) {
         if let Some(id) = self.id.take() {
-            let _ = kill_process_group(id, Signal::KILL);
+            kill_all(id, self.leader.id().is_some());
             REAPER.lock().unwrap_or_else(PoisonError::into_inner).tell(-id.as_raw_pid());
         }
     }
@@ -96,6 +102,20 @@ impl Drop for Group {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Programs such as `timeout` start a group of their own. While the leader lives, Linux can say who they are.
+fn kill_all(leader: Pid, may_be_alive: bool) {
+    let (mut family, mut next) = (vec![leader], 0);
+    while let Some(parent) = family.get(next).filter(|_| may_be_alive) {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten().flatten();
+        let children: String =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+        family.extend(children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+        next += 1;
+    }
+    // A process that leads no group has none by its id, and is skipped.
+    family.into_iter().for_each(|member| _ = kill_process_group(member, Signal::KILL));
 }
 
 /// Reads to the end, keeping the last part in `tail`.
@@ -170,6 +190,6 @@ pub fn reap() {
         .for_each(|id| note(&mut groups, id));
     // To kill(2), group 1 means every process.
     for group in groups.into_iter().filter(|id| *id > 1).filter_map(Pid::from_raw) {
-        let _ = kill_process_group(group, Signal::KILL);
+        kill_all(group, true);
     }
 }

@@ -90,11 +90,6 @@ impl Publisher {
         *lock(&self.0.pulse) = Instant::now();
     }
 
-    /// Nothing is connected, and `why` is shown in its place.
-    pub fn give_up(&self, why: String) {
-        self.0.report(Some(why));
-    }
-
     /// Where status goes, and why it does not get there, if it does not.
     pub fn link(&self) -> (String, Option<String>) {
         let link = lock(&self.0.link);
@@ -121,6 +116,7 @@ impl Publisher {
             client,
             names: settings.nats.names(),
             is_private: private.is_some(),
+            twin: Mutex::default(),
         };
         Ok((for_skills, writer.run(stop)))
     }

@@ -1,7 +1,7 @@
 //! Keeps NATS in step with the backlog, and starts over from the current state after any failure.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::backlog::Topic;
-use super::{Shared, streams};
+use super::{Shared, lock, streams};
 use crate::client::next_connect;
 use crate::wire::{FORMAT_VERSION, HEARTBEAT_TTL, Heartbeat, Names, Record, encode_key};
 
@@ -30,6 +30,14 @@ pub struct Writer {
     pub client: async_nats::Client,
     pub names: Names,
     pub is_private: bool,
+    pub twin: Mutex<Twin>,
+}
+
+/// Notices another daemon that has the same node name, by the heartbeats that it writes over ours.
+#[derive(Default)]
+pub struct Twin {
+    last_beat: Option<Bytes>,
+    seen_at: Option<Instant>,
 }
 
 /// What identifies the bucket's content: when it was created, and its last revision.
@@ -77,6 +85,8 @@ impl Writer {
     async fn publish(&self, jetstream: &jetstream::Context) -> Result<Infallible> {
         streams::ensure(jetstream, &self.names, self.is_private).await?;
         let bucket = jetstream.get_key_value(self.names.status_bucket()).await?;
+        let nodes = jetstream.get_key_value(self.names.node_bucket()).await?;
+        lock(&self.twin).last_beat = None;
         let mut mark = self.reconcile(&bucket).await?;
         // A heartbeat vouches for the records, so the first waits for them.
         while !self.shared.backlog().is_bucket_current() {
@@ -86,13 +96,16 @@ impl Writer {
         loop {
             if Instant::now() >= next_beat {
                 next_beat = Instant::now() + HEARTBEAT_EVERY;
+                self.look_for_twin(&nodes).await?;
                 // The bucket was lost, emptied or written by someone else.
                 if mark_of(&bucket).await? != (mark, false) && !self.shared.backlog().is_empty() {
                     mark = self.reconcile(&bucket).await?;
                     while self.write_batch(jetstream, &mut mark.1).await? {}
                 }
                 self.beat(jetstream).await?;
-                self.shared.report(None);
+                self.shared.report(self.has_twin().then(|| {
+                    format!("another daemon here is also named {}; give each its own `node`", self.shared.node)
+                }));
             }
             if !self.write_batch(jetstream, &mut mark.1).await? {
                 tokio::select! {
@@ -114,7 +127,11 @@ impl Writer {
                 if entry.operation == kv::Operation::Put {
                     let is_anothers = serde_json::from_slice::<Record>(&entry.value)
                         .is_ok_and(|record| record.node != self.shared.node);
-                    self.shared.backlog().compare(&entry.key, &entry.value, self.is_private || !is_anothers);
+                    self.shared.backlog().compare(
+                        &entry.key,
+                        &entry.value,
+                        self.is_private || !(is_anothers || self.has_twin()),
+                    );
                 }
                 if entry.seen_current {
                     break;
@@ -161,6 +178,20 @@ impl Writer {
         Ok(!entries.is_empty() || !events.is_empty())
     }
 
+    async fn look_for_twin(&self, nodes: &kv::Store) -> Result<()> {
+        let stored = nodes.get(encode_key(&self.shared.node)).await?;
+        let mut twin = lock(&self.twin);
+        if stored.as_ref().zip(twin.last_beat.as_ref()).is_some_and(|(stored, ours)| stored != ours) {
+            twin.seen_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Its records bear our name, and must not be taken for ones that we left behind.
+    fn has_twin(&self) -> bool {
+        lock(&self.twin).seen_at.is_some_and(|at| at.elapsed() < HEARTBEAT_TTL)
+    }
+
     /// A stuck engine gets no heartbeat, so routers stop trusting its records.
     async fn beat(&self, jetstream: &jetstream::Context) -> Result<()> {
         if self.shared.since_pulse() < HEARTBEAT_TTL / 2 {
@@ -171,7 +202,8 @@ impl Writer {
                 epoch: *epoch,
                 at: chrono::Utc::now(),
             })?;
-            self.put(jetstream, &self.names.node_bucket(), &encode_key(node), Some(body.into())).await?.await?;
+            let body = lock(&self.twin).last_beat.insert(body.into()).clone();
+            self.put(jetstream, &self.names.node_bucket(), &encode_key(node), Some(body)).await?.await?;
         }
         Ok(())
     }

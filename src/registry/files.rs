@@ -54,7 +54,8 @@ impl Finder {
         for entry in entries {
             let name = entry.file_name().unwrap_or_default().to_string_lossy();
             if !name.starts_with('.') && !NOT_PROBES.contains(&&*name) && (entry.is_dir() || is_wanted(&entry)) {
-                found.extend(self.find(&entry, is_wanted)?);
+                // Reading one that cannot be reached gives an error under its own name.
+                found.extend(self.find(&entry, is_wanted).unwrap_or_else(|_| vec![entry.clone()]));
             }
         }
         Ok(found)

@@ -48,8 +48,14 @@ impl Known {
         next
     }
 
-    /// For storing. A server may put its own key in a description or a default.
-    pub fn redacted(&self, redactor: &Redactor) -> String {
-        redactor.value(&serde_json::json!(self)).to_string()
+    /// For storing. A server may put its own key in a description or a default, and such a tool keeps only its name.
+    pub fn without_secrets(&self, redactor: &Redactor) -> String {
+        let mut stored = self.clone();
+        for tool in stored.tools.values_mut().chain(stored.removed.values_mut().map(|removed| &mut removed.tool)) {
+            if redactor.finds_secret_in(&serde_json::json!(tool).to_string()) {
+                *tool = Declared { name: std::mem::take(&mut tool.name), is_withheld: true, ..Declared::default() };
+            }
+        }
+        serde_json::json!(stored).to_string()
     }
 }

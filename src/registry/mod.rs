@@ -1,40 +1,48 @@
 //! Where skills come from: the config, probe files, and the sources they name.
 
 pub mod files;
+mod group;
+mod imports;
 mod known;
+mod list;
 mod select;
-mod source;
+mod skill_folder;
 mod survey;
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use files::{Finder, SURROUNDINGS};
+pub use group::Group;
 pub use known::Known;
+pub use list::{list, read_local};
 pub use select::select;
-pub use source::{Group, Source};
 pub use survey::Target;
 
 use crate::check::Redactor;
 use crate::probe::{McpServer, Prober};
 use crate::spec::{
-    Builder, Cadence, Findings, Level, Place, ProbeFiles, Problem, Problems, Secrets, Settings, Skill, Written,
-    near_miss,
+    Builder, Findings, Level, Origin, Place, ProbeFiles, Problem, Problems, Settings, Skill, Source, Written, near_miss,
 };
 
 /// Everything the user wrote, parsed and checked.
+#[derive(Clone)]
 pub struct Registry {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     /// The skills that need no listing.
-    pub skills: Vec<Arc<Skill>>,
+    pub skills: Arc<[Arc<Skill>]>,
     pub sources: Vec<Arc<Source>>,
     pub redactor: Arc<Redactor>,
     /// Sorted by place.
     pub problems: Problems,
-    taken: HashSet<String>,
-    secrets: Secrets,
+    /// Probe files that call a tool of an MCP server, with their ids.
+    callers: Arc<[(String, Written)]>,
+    /// The ids of all probe files.
+    taken: Arc<HashSet<String>>,
+    /// From the config and the probe files, without the client configs.
+    own_findings: Findings,
+    imports: imports::Stamp,
 }
 
 /// Only skillwatch.yaml, for commands that need no skills.
@@ -55,45 +63,89 @@ impl Registry {
         Self::assemble(settings, manifests, findings)
     }
 
+    /// From a config that no file holds, with no probe files.
+    pub fn from_text(text: &str, label: &str) -> Self {
+        let mut findings = Findings::default();
+        Self::assemble(Settings::parse(text, Path::new(label), &SURROUNDINGS, &mut findings), Vec::new(), findings)
+    }
+
     fn assemble(settings: Settings, manifests: Vec<(String, Written)>, mut findings: Findings) -> Self {
-        let problems = &mut findings.problems;
         let taken: HashSet<_> = manifests.iter().map(|(id, _)| id.clone()).collect();
-        let (mut builder, mut sources, mut skills) =
-            (Builder::new(&settings), source::sources_of(&settings), Vec::new());
+        let (mut builder, mut skills, mut callers) = (Builder::new(&settings), Vec::new(), Vec::new());
         for (id, written) in manifests {
-            advise(&written, &taken, &sources, problems);
-            let Some((server, _)) = written.mcp_tool().filter(|_| !written.is_unset("call")) else {
-                skills.push(Arc::new(builder.build(&id, &written, None, false)));
-                continue;
-            };
-            match sources.iter_mut().find(|source| source.server.name == server) {
-                Some(source) => source.callers.push((id, written)),
-                None => {
-                    let known = settings.servers.iter().map(|server| server.name.as_str());
-                    let hint = near_miss(server, known)
-                        .map_or("add it there".into(), |name| format!("did you mean `{name}`?"));
-                    let message = format!("`{server}` is not under `servers` in the config; {hint}");
-                    problems.error(written.place_of(["call", "mcp", "server"]), message);
-                }
+            advise(&written, &taken, &settings, &mut findings.problems);
+            if written.mcp_tool().is_some() && !written.is_unset("call") {
+                callers.push((id, written));
+            } else {
+                skills.push(Arc::new(builder.build(&id, &written)));
             }
         }
-        for source in &sources {
-            source.group(&mut builder, None, &taken);
-        }
-        problems.0.append(&mut builder.problems.0);
+        findings.problems.0.append(&mut builder.problems.0);
+        let unlinked = Self {
+            settings: Arc::new(settings),
+            skills: skills.into(),
+            sources: Vec::new(),
+            redactor: Arc::default(),
+            problems: Problems::default(),
+            callers: callers.into(),
+            taken: Arc::new(taken),
+            own_findings: findings,
+            imports: Vec::new(),
+        };
+        unlinked.relinked()
+    }
 
-        let secrets = findings.secrets.clone();
-        let (problems, redactor) = conclude(findings);
-        let redactor = Arc::new(redactor);
-        Self {
-            settings,
-            skills,
-            sources: sources.into_iter().map(Arc::new).collect(),
-            redactor,
-            problems,
-            taken,
-            secrets,
+    /// The same files, with the MCP client configs read again.
+    #[must_use]
+    pub fn relinked(mut self) -> Self {
+        let mut findings = self.own_findings.clone();
+        self.imports = imports::stamp(&self.settings);
+        self.sources = imports::all_sources(&self.settings, &mut findings).into_iter().map(Arc::new).collect();
+        let servers = || self.sources.iter().filter(|source| source.is_server()).map(|source| source.name.as_str());
+        for (_, written) in self.callers.iter() {
+            if let Some((server, _)) = written.mcp_tool().filter(|(server, _)| servers().all(|known| known != *server))
+            {
+                let hint = near_miss(server, servers())
+                    .map_or("add it there".into(), |name| format!("did you mean `{name}`?"));
+                let message = format!("`{server}` is not under `servers` in the config; {hint}");
+                findings.problems.error(written.place_of(["call", "mcp", "server"]), message);
+            }
         }
+        let mut builder = Builder::new(&self.settings);
+        self.sources.iter().for_each(|source| drop(self.group_with(&mut builder, source, None)));
+        findings.problems.0.append(&mut builder.problems.0);
+        let (problems, redactor) = conclude(findings);
+        Self { problems, redactor: Arc::new(redactor), ..self }
+    }
+
+    /// Refuses a reload that finds the default folder gone, as it is for a moment during some deployments.
+    pub fn replacing(self, running: &Self) -> Result<Self, std::io::Error> {
+        let folder = self.settings.folder.join("probes");
+        if self.settings.probes.is_none()
+            && running.settings.probes.is_none()
+            && !running.taken.is_empty()
+            && !folder.exists()
+        {
+            return Err(std::io::Error::other(format!(
+                "{} is gone; to stop watching its skills, write `probes: []`",
+                folder.display()
+            )));
+        }
+        Ok(self)
+    }
+
+    /// Whether an MCP client config has changed since it was last read or asked about.
+    pub fn take_change_of_imports(&mut self) -> bool {
+        let stamp = imports::stamp(&self.settings);
+        std::mem::replace(&mut self.imports, stamp) != self.imports
+    }
+
+    /// The probe files that call one of its tools: id, manifest and tool.
+    pub fn callers_of<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = (&'a str, &'a Written, &'a str)> {
+        self.callers.iter().filter_map(|(id, written)| {
+            let (_, tool) = written.mcp_tool().filter(|(server, _)| *server == source.name)?;
+            Some((id.as_str(), written, tool))
+        })
     }
 
     /// Fails if anything in the files is wrong. A variable that is not set affects only what uses it.
@@ -102,28 +154,25 @@ impl Registry {
     }
 
     /// For parameters that no file holds.
-    pub fn learn_secrets_in(&mut self, params: &serde_json::Value) {
-        self.secrets.add_from_params(params);
-        self.redactor = Arc::new(Redactor::new(&self.secrets));
+    #[must_use]
+    pub fn with_secrets_in(mut self, params: &serde_json::Value) -> Self {
+        self.own_findings.secrets.add_from_params(params);
+        self.relinked()
     }
 
     /// A prober for these skills. Servers of `previous` that are unchanged keep running.
     pub fn prober(&self, previous: &Prober) -> Prober {
+        let mut prober = previous.with_redactor(&self.redactor);
         let server_of = |source: &Arc<Source>| {
-            let server = &source.server;
+            let Ok(Origin::Server(endpoint)) = &source.origin else { return None };
             let running =
-                previous.servers.get(&server.name).filter(|running| running.digest == server.digest()).cloned();
-            let longest_backoff = match Builder::new(&self.settings).listing_plan(server, false).cadence {
-                Cadence::Every(interval_ms) => Duration::from_millis(interval_ms.clamp(1000, 60_000).cast_unsigned()),
-                _ => Duration::MAX,
-            };
-            (server.name.clone(), running.unwrap_or_else(|| Arc::new(McpServer::new(server, longest_backoff))))
+                previous.servers.get(&source.name).filter(|running| running.digest == source.digest()).cloned();
+            let list_interval = Builder::new(&self.settings).list_interval(source).0;
+            let start = || Arc::new(McpServer::new(source, endpoint.clone(), list_interval, prober.web.clone()));
+            Some((source.name.clone(), running.unwrap_or_else(start)))
         };
-        Prober {
-            redactor: self.redactor.clone(),
-            servers: self.sources.iter().map(server_of).collect(),
-            ..previous.clone()
-        }
+        prober.servers = self.sources.iter().filter_map(server_of).collect();
+        prober
     }
 }
 
@@ -179,7 +228,7 @@ fn read_probe_files(config: &Path, settings: &Settings, findings: &mut Findings)
 }
 
 /// What is allowed, but probably not what the user thinks.
-fn advise(written: &Written, taken: &HashSet<String>, sources: &[Source], problems: &mut Problems) {
+fn advise(written: &Written, taken: &HashSet<String>, settings: &Settings, problems: &mut Problems) {
     let manifest = &written.manifest;
     if manifest.verification.is_some() {
         let message = "`verification` is prose and is not enforced; to enforce a rule, write it under `checks`";
@@ -191,11 +240,10 @@ fn advise(written: &Written, taken: &HashSet<String>, sources: &[Source], proble
             "it has no `call`, so it is not probed; add one, like `call: {http: {url: …}}`",
         );
     }
-    for name in manifest
-        .depends_on
-        .iter()
-        .filter(|name| !taken.contains(*name) && !sources.iter().any(|source| source.may_offer(name)))
-    {
+    let may_be_listed = |name: &str| {
+        !settings.sources.imports.is_empty() || settings.sources.own.iter().any(|source| source.may_offer(name))
+    };
+    for name in manifest.depends_on.iter().filter(|name| !taken.contains(*name) && !may_be_listed(name)) {
         problems.note(written.place_of(["depends_on"]), format!("`{name}` is not a skill that is watched here"));
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{Known, Registry, Source, select};
+use super::{Known, Registry, list, select};
 use crate::check::{Observation, Verdict};
 use crate::probe::{Family, Prober};
-use crate::spec::{Plan, Skill};
+use crate::spec::{Plan, Role, Skill, Source};
 use crate::wire::Reason;
 
 pub enum Target {
@@ -29,14 +29,18 @@ impl Target {
 impl Registry {
     /// Asks only the sources that `patterns` can concern. The result is sorted by name.
     pub async fn survey(&self, prober: &Prober, patterns: &[String]) -> Result<Vec<Target>, String> {
-        let is_concerned = |source: &&Arc<Source>| {
-            patterns.is_empty() || patterns.iter().any(|pattern| pattern.contains('*') || source.may_offer(pattern))
+        let concerns = |pattern: &String, source: &Source| {
+            let is_called_by = self.callers_of(source).any(|(id, ..)| id == pattern);
+            pattern.contains('*') || is_called_by || (source.may_offer(pattern) && !self.taken.contains(pattern))
         };
+        let is_concerned =
+            |source: &&Arc<Source>| patterns.is_empty() || patterns.iter().any(|pattern| concerns(pattern, source));
         let listed =
             join_all(self.sources.iter().filter(is_concerned).map(|source| self.targets_of(source, prober))).await;
         let own = self.skills.iter().map(|skill| Target::Skill(skill.clone(), None));
+        // Of two sources that list one name, the first has it.
         let mut targets: HashMap<_, _> =
-            own.chain(listed.into_iter().flatten()).map(|target| (target.plan().id.clone(), target)).collect();
+            own.chain(listed.into_iter().rev().flatten()).map(|target| (target.plan().id.clone(), target)).collect();
         let picked: Vec<_> = select(targets.values().map(Target::plan).collect(), patterns)?
             .into_iter()
             .map(|plan| plan.id.clone())
@@ -45,10 +49,10 @@ impl Registry {
     }
 
     async fn targets_of(&self, source: &Source, prober: &Prober) -> Vec<Target> {
-        let (observation, listing) = prober.list(&source.server).await;
+        let (observation, listing) = list(source, prober).await;
         let group = self.group(source, listing.map(|listing| Known::default().updated(&listing, 0)).as_ref());
         let mut targets = Vec::new();
-        if group.listing.role == (crate::spec::Role::Listing { is_published: true }) {
+        if group.listing.role == (Role::Listing { is_published: true }) {
             targets.push(Target::Settled(group.listing, observation.clone()));
         }
         for skill in group.skills {
@@ -56,7 +60,7 @@ impl Registry {
             targets.push(match observation.verdict {
                 Verdict::Pass if is_waiting => Target::Settled(
                     skill.plan.clone(),
-                    Verdict::Inconclusive("its server gave only part of its list, without it".into()).into(),
+                    Verdict::Inconclusive("its source gave only part of its list, without it".into()).into(),
                 ),
                 _ if is_waiting => Target::Settled(skill.plan.clone(), observation.clone()),
                 _ => Target::Skill(skill, Some(group.family.clone())),

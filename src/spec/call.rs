@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use reqwest::Method;
 use reqwest::header::{HeaderName, HeaderValue};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::secrets::Secrets;
 
+const WHOLE_URL: &str = "write a whole URL that starts with http:// or https://";
+
 /// A mistake, with the keys that lead to it.
-pub type Mistake = (&'static [&'static str], String);
+pub type Mistake = (Vec<&'static str>, String);
 
 /// `call`, as written.
 #[derive(Clone, Debug, Default, Hash, Deserialize)]
@@ -31,9 +34,30 @@ pub struct HttpKeys {
     pub method: MethodName,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+    pub oauth: Option<OAuth>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Hash, Deserialize)]
+/// OAuth2 client credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct OAuth {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: String,
+    #[serde(default, alias = "scopes")]
+    pub scope: Vec<String>,
+    pub audience: Option<String>,
+    pub resource: Option<String>,
+}
+
+impl HttpKeys {
+    pub fn collect_secrets(&self, secrets: &mut Secrets) {
+        self.headers.iter().for_each(|(name, value)| secrets.add_from_setting(name, value));
+        secrets.add_from_url(&self.url);
+        self.oauth.iter().for_each(|oauth| secrets.add(&oauth.client_secret));
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum MethodName {
     Get,
@@ -57,7 +81,7 @@ pub struct NatsKeys {
     pub subject: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Call {
     Http(HttpCall),
     Command(CommandCall),
@@ -71,6 +95,17 @@ pub struct HttpCall {
     pub url: String,
     pub method: Method,
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub oauth: Option<Arc<OAuth>>,
+    pub layout: Option<Box<Layout>>,
+}
+
+/// Where an OpenAPI operation wants its parameters: `body` is the body, and those not named here or in the URL are the query.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Layout {
+    pub in_headers: Vec<String>,
+    /// Lists that are sent as `a,b`, and not by repeating the name.
+    pub joined: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -82,22 +117,18 @@ pub struct CommandCall {
 
 impl CallKeys {
     pub fn collect_secrets(&self, secrets: &mut Secrets) {
-        let headers = self.http.iter().flat_map(|http| &http.headers);
-        headers.chain(&self.env).for_each(|(name, value)| secrets.add_if_named_like_one(name, value));
-        self.http.iter().for_each(|http| secrets.add_from_url(&http.url));
+        self.env.iter().for_each(|(name, value)| secrets.add_from_setting(name, value));
+        self.http.iter().for_each(|http| http.collect_secrets(secrets));
         self.command.iter().for_each(|argv| secrets.add_from_arguments(argv));
     }
 
     pub fn resolve(&self, skill: &str, folder: &Path) -> Result<Call, Mistake> {
         if !self.env.is_empty() && self.command.is_none() {
-            return Err((&["env"], "`env` goes with `command`; for an MCP server, put it under `servers`".into()));
+            return Err((vec!["env"], "`env` goes with `command`; for an MCP server, put it under `servers`".into()));
         }
         match (&self.http, &self.command, &self.mcp, &self.nats) {
             (Some(http), None, None, None) => {
-                let call = HttpCall::new(&http.url, http.method, &http.headers);
-                call.map(Call::Http).map_err(|(keys, message)| -> Mistake {
-                    (if keys == ["url"] { &["http", "url"] } else { &["http", "headers"] }, message)
-                })
+                HttpCall::new(http).map(Call::Http).map_err(|(keys, message)| ([vec!["http"], keys].concat(), message))
             }
             (None, Some(argv), None, None) => CommandCall::new(argv.clone(), &self.env, folder).map(Call::Command),
             (None, None, Some(McpKeys { server, tool }), None) => {
@@ -107,11 +138,11 @@ impl CallKeys {
                 if subject.contains(char::is_whitespace)
                     || subject.split('.').any(|part| matches!(part, "" | "*" | ">"))
                 {
-                    return Err((&["nats"], "`subject`: write one subject, with no spaces or wildcards".into()));
+                    return Err((vec!["nats"], "`subject`: write one subject, with no spaces or wildcards".into()));
                 }
                 Ok(Call::Nats { subject: subject.clone() })
             }
-            _ => Err((&[], "`call` takes exactly one of http, command, mcp and nats".into())),
+            _ => Err((vec![], "`call` takes exactly one of http, command, mcp and nats".into())),
         }
     }
 }
@@ -148,11 +179,14 @@ impl std::fmt::Display for Call {
 }
 
 impl HttpCall {
-    pub fn new(url: &str, method: MethodName, headers: &BTreeMap<String, String>) -> Result<Self, Mistake> {
+    pub fn new(HttpKeys { url, method, headers, oauth }: &HttpKeys) -> Result<Self, Mistake> {
         let url = url.trim();
         let filled = placeholders(url).fold(url.to_owned(), |url, name| url.replace(&format!("{{{name}}}"), "1"));
-        if !Url::parse(&filled).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            return Err((&["url"], "`url`: write a whole URL that starts with http:// or https://".into()));
+        if !is_web_url(&filled) {
+            return Err((vec!["url"], format!("`url`: {WHOLE_URL}")));
+        }
+        if oauth.as_ref().is_some_and(|oauth| !is_web_url(&oauth.token_url)) {
+            return Err((vec!["oauth", "token_url"], format!("`token_url`: {WHOLE_URL}")));
         }
         let method = match method {
             MethodName::Get => Method::GET,
@@ -165,12 +199,13 @@ impl HttpCall {
         let header = |(name, value): (&String, &String)| {
             let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) else {
                 let message = format!("header `{name}`: a name takes no spaces or colons, and a value no line breaks");
-                return Err((["headers"].as_slice(), message));
+                return Err((vec!["headers"], message));
             };
             value.set_sensitive(true);
             Ok((name, value))
         };
-        Ok(Self { url: url.to_owned(), method, headers: headers.iter().map(header).collect::<Result<_, _>>()? })
+        let headers = headers.iter().map(header).collect::<Result<_, _>>()?;
+        Ok(Self { url: url.to_owned(), method, headers, oauth: oauth.clone().map(Arc::new), layout: None })
     }
 
     /// The scheme, host and port as written, without credentials.
@@ -195,10 +230,10 @@ impl CommandCall {
         if argv.first().is_none_or(String::is_empty) || matches!(&argv[..], [line] if is_whole_line(line)) {
             let message =
                 "`command`: there is no shell, so list the program and its arguments, like [python3, skill.py]";
-            return Err((&["command"], message.into()));
+            return Err((vec!["command"], message.into()));
         }
         if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            return Err((&["env"], format!("`{name}` cannot name a variable; write NAME: value")));
+            return Err((vec!["env"], format!("`{name}` cannot name a variable; write NAME: value")));
         }
         Ok(Self { argv, env: env.clone(), folder: folder.to_owned() })
     }
@@ -208,4 +243,8 @@ impl CommandCall {
 pub fn placeholders(template: &str) -> impl Iterator<Item = &str> {
     let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     template.split('{').skip(1).filter_map(|part| Some(part.split_once('}')?.0)).filter(is_name)
+}
+
+pub fn is_web_url(text: &str) -> bool {
+    text.contains("://") && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }

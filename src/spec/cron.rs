@@ -4,8 +4,10 @@ use std::hash::{Hash, Hasher};
 
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
-use croner::parser::{CronParser, FixedTimeRule};
+use croner::parser::{CronParser, FixedTimeRule, Year};
 use serde::Deserialize;
+
+use super::skill::DAY_MS;
 
 /// Five fields, or six with seconds first.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -17,7 +19,11 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let how = "write minute, hour, day, month and weekday, like \"*/5 9-17 * * 1-5\"";
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).sloppy_ranges(true).build();
+        let parser = CronParser::builder()
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .year(Year::Disallowed)
+            .sloppy_ranges(true)
+            .build();
         let cron =
             parser.parse(&text).map_err(|error| format!("{}; {how}", error.to_string().trim_end_matches('.')))?;
         match cron.find_next_occurrence(&DateTime::<Utc>::UNIX_EPOCH, false) {
@@ -44,6 +50,15 @@ impl Calendar {
     pub fn next_after(&self, ms: i64) -> Option<i64> {
         let from = DateTime::from_timestamp(ms.div_euclid(1000), 0)?.with_timezone(&self.zone);
         Some(self.pattern.0.find_next_occurrence(&from, false).ok()?.timestamp_millis())
+    }
+
+    /// Over the seven days after `ms`.
+    pub fn most_runs_a_day(&self, ms: i64) -> usize {
+        let runs_from = |start| {
+            std::iter::successors(self.next_after(start), |run| self.next_after(*run))
+                .take_while(move |run| *run <= start + DAY_MS)
+        };
+        (0..7).map(|day| runs_from(ms - ms.rem_euclid(DAY_MS) + day * DAY_MS).count()).max().unwrap_or(0)
     }
 }
 

@@ -1,7 +1,11 @@
 //! What a source says about the skills it offers. Stored as JSON: fields may be added, and none renamed.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::call::{Layout, MethodName};
 
 /// The most skills taken from one source.
 pub const MOST_LISTED: usize = 10_000;
@@ -22,6 +26,44 @@ pub struct Declared {
     pub input_schema: Option<Value>,
     pub output_schema: Option<Value>,
     pub annotations: Map<String, Value>,
+    /// From a registry: the rest of its manifest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Operation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub document: Option<Document>,
+    /// Why no caller can use it as it is declared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defect: Option<String>,
+    /// Only its name was stored, so it waits for the next listing.
+    pub is_withheld: bool,
+}
+
+/// From OpenAPI.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Operation {
+    pub method: MethodName,
+    /// As the document gives it, perhaps relative to the document.
+    pub server: String,
+    pub path: String,
+    pub layout: Layout,
+    pub summary: String,
+    pub needs_login: bool,
+    /// Its answer never ends.
+    pub is_stream: bool,
+}
+
+/// A SKILL.md.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Document {
+    pub path: PathBuf,
+    /// Of it and the files beside it.
+    pub fingerprint: String,
+    /// What is wrong but does not keep it from loading, with the line.
+    pub remarks: Vec<(u32, String)>,
 }
 
 impl Declared {

@@ -4,21 +4,28 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
-use serde_json_path::JsonPath;
 
 use super::Findings;
-use super::call::{CallKeys, McpKeys};
+use super::call::CallKeys;
+use super::cases::{CaseKeys, FingerprintKeys, Params};
 use super::cron::Pattern;
 use super::node::{Kind, Node};
-use super::problem::{Place, fold, near_miss, suggest};
+use super::problem::{Level, Place, fold, near_miss, suggest};
 use super::read::{keys_of, read};
 use super::rule::Rule;
-use super::values::{Digest, Parsed, Size, Span};
+use super::values::{Parsed, Size, Span};
 use super::vars::{Expander, Surroundings};
 use crate::wire::Lifecycle;
 
 /// Loaded as they are: `${…}` in them is text.
 const PROSE: &[&str] = &["description", "verification", "preconditions", "side_effects", "trigger_keywords", "models"];
+/// Keys that would otherwise pass as metadata, and where they take effect.
+const MISPLACED: &[(&str, &str)] = &[
+    ("expected_output_hash", "it under `fingerprint`"),
+    ("headers", "it under `call.http`"),
+    ("env", "it under `call`"),
+    ("schedule", "`interval` or `cron`"),
+];
 const SCHEMA_PROSE: &[&str] = &["description", "title"];
 pub const INPUT_SCHEMA_KEYS: &[&str] = &["input_schema", "parameters", "parameters_schema", "inputSchema"];
 pub const OUTPUT_SCHEMA_KEYS: &[&str] = &["output_schema", "returns", "outputSchema"];
@@ -36,6 +43,7 @@ pub struct Manifest {
     pub output_schema: Option<Value>,
     pub call: Option<CallKeys>,
     pub params: Option<Vec<Params>>,
+    pub cases: Vec<CaseKeys>,
     pub checks: Vec<Rule>,
     pub fingerprint: Option<FingerprintKeys>,
     pub envelope: Option<bool>,
@@ -44,6 +52,7 @@ pub struct Manifest {
     pub timezone: Option<Parsed<chrono_tz::Tz>>,
     pub timeout: Option<Span>,
     pub max_reply: Option<Size>,
+    pub max_calls_per_day: Option<u32>,
     pub max_latency: Option<Span>,
     pub faulty_after: Option<u32>,
     pub min_outage: Option<Span>,
@@ -51,6 +60,7 @@ pub struct Manifest {
     pub allow_side_effects: bool,
     pub status: Option<Lifecycle>,
     pub enabled: Option<bool>,
+    pub disabled: bool,
     pub depends_on: Vec<String>,
     pub owner: Option<Value>,
     pub tags: Vec<String>,
@@ -65,33 +75,29 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub fn lifecycle(&self) -> Lifecycle {
-        if self.enabled == Some(false) { Lifecycle::Disabled } else { self.status.unwrap_or_default() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct Params(pub Value);
-
-impl TryFrom<Value> for Params {
-    type Error = &'static str;
-
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        if value.is_object() {
-            Ok(Self(value))
-        } else {
-            Err("write parameters as name: value pairs, or a list of those")
+    /// Takes from `base` each of these keys that it does not set itself. None of them says how or whether to call.
+    pub fn fill_from(&mut self, base: &Self) {
+        macro_rules! fill {
+            ($($key:ident),*) => { $(self.$key = self.$key.take().or_else(|| base.$key.clone());)* };
         }
+        if self.interval.is_none() && self.cron.is_none() {
+            fill!(interval, cron);
+        }
+        fill!(timezone, timeout, max_reply, max_calls_per_day, max_latency, faulty_after, min_outage, envelope);
+        fill!(version, status, enabled, owner);
+        self.tags.splice(0..0, base.tags.iter().filter(|tag| !self.tags.contains(tag)).cloned().collect::<Vec<_>>());
     }
-}
 
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
-#[serde(default)]
-pub struct FingerprintKeys {
-    pub input: Vec<Params>,
-    pub expected_output_hash: Option<Digest>,
-    pub ignore: Vec<Parsed<JsonPath>>,
+    /// Every set of parameters in it.
+    pub fn all_params(&self) -> impl Iterator<Item = &Value> {
+        let inputs = self.fingerprint.iter().flat_map(|fingerprint| &fingerprint.input);
+        let cases = self.cases.iter().map(|case| &case.params);
+        self.params.iter().flatten().chain(cases).chain(inputs).map(|params| &params.0)
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        if self.enabled == Some(false) || self.disabled { Lifecycle::Disabled } else { self.status.unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -136,6 +142,7 @@ impl Written {
 
     pub fn read(mut node: Node, file: &Place, surroundings: &Surroundings, findings: &mut Findings) -> Option<Self> {
         let Findings { problems, secrets } = findings;
+        unwrap_function_tool(&mut node);
         let place = file.at(node.line);
         let (keys, mut metadata, mut unset) = (keys_of::<Manifest>(), Map::new(), None);
         let mut expander = Expander { surroundings, place: &place, secrets, problems };
@@ -154,14 +161,16 @@ impl Written {
         let problems_before = problems.0.len();
         let manifest = Manifest { metadata, ..read(&node, &place, problems)? };
         manifest.call.iter().for_each(|call| call.collect_secrets(secrets));
-        let fingerprint_inputs = manifest.fingerprint.iter().flat_map(|fingerprint| &fingerprint.input);
-        manifest
-            .params
-            .iter()
-            .flatten()
-            .chain(fingerprint_inputs)
-            .for_each(|params| secrets.add_from_params(&params.0));
-        let is_partial = problems.0.len() > problems_before;
+        manifest.all_params().for_each(|params| secrets.add_from_params(params));
+        for (key, home) in MISPLACED.iter().filter(|(key, _)| manifest.metadata.contains_key(*key)) {
+            let level = if *key == "expected_output_hash" { Level::Error } else { Level::Note };
+            problems.add(
+                level,
+                place.at(node.line_of([*key])),
+                format!("`{key}` has no effect here; skillwatch reads {home}"),
+            );
+        }
+        let is_partial = problems.0[problems_before..].iter().any(|problem| problem.level == Level::Error);
         Some(Self { manifest, place, unset, is_partial, node: Some(Arc::new(node)) })
     }
 
@@ -195,16 +204,20 @@ impl Written {
         names.iter().find(is_used).unwrap_or(&names[0])
     }
 
-    #[must_use]
-    pub fn calling(mut self, server: &str, tool: &str) -> Self {
-        let mcp = McpKeys { server: server.into(), tool: Some(tool.into()) };
-        self.manifest.call = Some(CallKeys { mcp: Some(mcp), ..CallKeys::default() });
-        self
-    }
-
     /// The MCP server and tool that it calls.
     pub fn mcp_tool(&self) -> Option<(&str, &str)> {
         let mcp = self.manifest.call.as_ref()?.mcp.as_ref()?;
         Some((&mcp.server, mcp.tool.as_ref().or(self.manifest.name.as_ref())?))
+    }
+}
+
+/// `{type: function, function: {name: …}}`, as model APIs write a tool, is the manifest inside it.
+pub(super) fn unwrap_function_tool(node: &mut Node) {
+    if node.get("name").is_none()
+        && let Some(function) = node.get("function").map(|function| function.entries().to_vec())
+        && let Kind::Map(entries) = &mut node.kind
+    {
+        entries.retain(|entry| !matches!(entry.key.as_str(), "type" | "function"));
+        entries.extend(function);
     }
 }

@@ -1,27 +1,39 @@
 //! Text to valid settings and skills. Pure: files and variables come in through [`Surroundings`].
 
+mod builder;
 mod call;
+mod cases;
+mod caution;
+pub mod client_config;
 mod cron;
+mod discovered;
 mod listing;
 mod manifest;
 mod node;
+pub mod openapi;
 mod permission;
 mod plan;
 mod probe_file;
 mod problem;
 mod read;
+pub mod remote;
 mod rule;
 pub mod schema;
 mod secrets;
-mod server;
 mod settings;
 mod skill;
+pub mod skill_md;
+mod source;
+mod source_keys;
 mod values;
 mod vars;
 mod yaml;
 
-pub use call::{Call, CommandCall, HttpCall, placeholders};
+pub use builder::Builder;
+pub use call::{Call, CommandCall, HttpCall, OAuth, is_web_url, placeholders};
+pub use cases::{Case, Fingerprint};
 pub use cron::Calendar;
+pub use discovered::Entry;
 pub use listing::{Declared, Listing, MOST_LISTED};
 pub use manifest::{Manifest, Written};
 pub use plan::{Cadence, Hold, Plan, Role};
@@ -30,15 +42,23 @@ pub use problem::{Level, Place, Problem, Problems, near_miss, suggest};
 pub use rule::Rule;
 pub use schema::{Schema, Schemas};
 pub use secrets::{REDACTED, Secrets, is_secret_name};
-pub use server::{Endpoint, Server};
 pub use settings::{Alerts, Concurrency, Nats, Sampling, Settings, Smtp, SmtpTls};
-pub use skill::{Builder, Case, Contract, Fingerprint, Skill, name_mistake};
+pub use skill::{CallLimit, Contract, Skill, name_mistake};
+pub use source::{Endpoint, Location, Origin, Source};
 pub use values::Span;
 pub use vars::Surroundings;
 
 /// What reading the user's files turns up beside their content.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings {
     pub problems: Problems,
     pub secrets: Secrets,
+}
+
+/// YAML or JSON as a plain value. The error has a line, and never quotes the text.
+pub fn parse_data(text: &str) -> Result<serde_json::Value, String> {
+    let as_yaml = || {
+        yaml::parse(text).map(|node| node.to_json()).map_err(|error| format!("line {}: {}", error.line, error.message))
+    };
+    serde_json::from_str(text).or_else(|_| as_yaml())
 }

@@ -1,33 +1,78 @@
-//! Whether a skill may be called, and whether with made-up parameters.
+//! Whether a skill may be called, whether with made-up parameters, and the line that would allow it.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
+use serde_json::{Value, json};
+
+use super::builder::Provenance;
 use super::call::Call;
-use super::listing::Declared;
+use super::cases::Case;
+use super::caution;
 use super::manifest::{Manifest, Permission};
 use super::plan::Hold;
 use super::schema::Schema;
+use super::secrets::is_secret_name;
+use crate::text::yaml_word;
 use crate::wire::Reason;
+
+/// Writes the config that a user would add.
+#[derive(Clone, Copy)]
+pub struct Advice<'a> {
+    pub home: &'a [String],
+    pub call: Option<&'a Call>,
+    pub input: Option<&'a Schema>,
+}
+
+impl Advice<'_> {
+    fn required(&self) -> BTreeSet<&str> {
+        let parts = self.input.map(Schema::parts).unwrap_or_default();
+        let required =
+            parts.into_iter().filter_map(|part| part["required"].as_array()).flatten().filter_map(Value::as_str);
+        required.chain(self.call.iter().flat_map(|call| call.url_placeholders())).collect()
+    }
+
+    /// `params`, with the required ones to be filled in.
+    pub fn params(&self) -> String {
+        let blanks: Vec<_> =
+            self.required().into_iter().take(12).map(|name| format!("{}: …", yaml_word(name))).collect();
+        format!("params: {{{}}}", blanks.join(", "))
+    }
+
+    /// Manifest keys, inside whatever leads to this skill's manifest.
+    pub fn line(&self, keys: &str) -> String {
+        let nested =
+            self.home.iter().rev().fold(keys.to_owned(), |inner, key| format!("{}: {{{inner}}}", yaml_word(key)));
+        format!("`{nested}`")
+    }
+}
 
 pub struct Access<'a> {
     pub manifest: &'a Manifest,
-    pub declared: Option<&'a Declared>,
-    pub call: Option<&'a Call>,
-    pub input: Option<&'a Schema>,
-    pub is_discovered: bool,
+    pub from: &'a Provenance<'a>,
+    pub advice: Advice<'a>,
 }
 
 impl Access<'_> {
-    /// The user's word comes first, then the server's, then what the HTTP method promises.
+    /// The user's word on this skill comes first, then its source's, then the HTTP method's, then the user's on the source.
     fn permission(&self) -> Option<Permission> {
-        let hint = |name| self.declared?.annotations.get(name)?.as_bool();
-        self.manifest.permission.or(match (hint("readOnlyHint"), hint("destructiveHint"), self.call) {
-            (Some(true), ..) => Some(Permission::ReadOnly),
-            (Some(false), ..) | (_, Some(true), _) => Some(Permission::Write),
-            (.., Some(Call::Http(http))) if http.only_reads() => Some(Permission::ReadOnly),
+        let hint = |name| self.from.declared?.annotations.get(name)?.as_bool();
+        self.manifest.permission.or(match (hint("readOnlyHint"), hint("destructiveHint"), self.advice.call) {
+            (Some(false), ..) | (None, Some(true), _) => Some(Permission::Write),
             (.., Some(Call::Http(http))) if http.writes() => Some(Permission::Write),
-            _ => None,
+            _ if self.looks_like_an_action() => Some(Permission::Write),
+            (Some(true), ..) => Some(Permission::ReadOnly),
+            (.., Some(Call::Http(http))) if http.only_reads() => Some(Permission::ReadOnly),
+            _ => self.from.source.and_then(|source| source.permission),
         })
+    }
+
+    /// Only where nothing but a GET or a blanket statement vouches for it. A tool's own mark is believed.
+    fn looks_like_an_action(&self) -> bool {
+        let Some(declared) = self.from.declared.filter(|_| self.from.discovered_as.is_some()) else { return false };
+        let is_marked = declared.annotations.get("readOnlyHint") == Some(&Value::Bool(true));
+        let is_vouched_for = matches!(self.advice.call, Some(Call::Http(http)) if http.only_reads())
+            || self.from.source.is_some_and(|source| source.permission.is_some());
+        !is_marked && is_vouched_for && caution::looks_like_an_action(declared)
     }
 
     pub fn only_reads(&self) -> bool {
@@ -38,40 +83,81 @@ impl Access<'_> {
         self.permission().map_or(self.manifest.allow_side_effects, |permission| permission == Permission::Write)
     }
 
-    fn has_own_params(&self) -> bool {
-        let Manifest { params, fingerprint, .. } = self.manifest;
-        params.as_ref().is_some_and(|cases| !cases.is_empty())
-            || fingerprint.as_ref().is_some_and(|keys| !keys.input.is_empty())
-    }
-
     fn needs_params(&self) -> bool {
-        self.call.is_some_and(|call| !call.url_placeholders().is_empty())
-            || self.input.is_some_and(|schema| !schema.validator.is_valid(&json!({})))
+        self.advice.call.is_some_and(|call| !call.url_placeholders().is_empty())
+            || self.advice.input.is_some_and(|schema| !schema.validator.is_valid(&json!({})))
     }
 
-    pub fn generates_params(&self) -> bool {
-        self.only_reads() && (self.needs_params() || self.input.is_some_and(Schema::has_properties))
+    /// Why parameters are not made up even for a skill that only reads.
+    fn obstacle_to_guessing(&self) -> Option<String> {
+        if matches!(self.advice.call, Some(Call::Http(http)) if http.origin().contains('{')) {
+            return Some("a parameter chooses its host".into());
+        }
+        let credential = self.advice.required().into_iter().find(|name| is_secret_name(name))?;
+        Some(format!("`{}` is a credential", yaml_word(credential)))
+    }
+
+    /// The case to run if the user gave none that succeeds.
+    pub fn implied_case(&self) -> Option<Case> {
+        let takes_params = self.needs_params() || self.advice.input.is_some_and(Schema::has_properties);
+        let case = if takes_params { Case::default() } else { Case::with(json!({})) };
+        // With nothing to vary, a case that must be refused is the only call there is.
+        let is_same_call = !takes_params && self.manifest.cases.iter().any(|case| case.params.0 == json!({}));
+        (self.only_reads() && self.obstacle_to_guessing().is_none() && !is_same_call).then_some(case)
     }
 
     pub fn hold(&self) -> Option<Hold> {
-        let lacks_params = !self.has_own_params() && self.needs_params();
-        let is_opted_in = self.has_own_params() || self.manifest.allow_side_effects;
-        let host_is_a_param = matches!(self.call, Some(Call::Http(http)) if http.origin().contains('{'));
+        let (advice, manifest) = (self.advice, self.manifest);
+        let has_own_params = manifest.all_params().next().is_some();
+        let lacks_params = !has_own_params && self.needs_params();
+        let is_opted_in = has_own_params || manifest.allow_side_effects || manifest.permission.is_some();
+        let unasked = self
+            .from
+            .declared
+            .filter(|declared| self.from.discovered_as.is_some() && !is_opted_in && declared.document.is_none());
+        let (params, read_only) = (advice.line(&advice.params()), advice.line("permission: read_only"));
         let (reason, message) = match self.permission() {
-            Some(Permission::Write) if !self.manifest.allow_side_effects => (
-                Reason::SideEffects,
-                "it writes, so it is not called; to allow that, add `allow_side_effects: true` and `params`",
-            ),
+            _ if advice.call.is_none() && self.from.source.is_some() => {
+                (Reason::NoCall, "it is listed and well-formed; to have it called, give its source a `call`".into())
+            }
+            _ if advice.call.is_none() => {
+                (Reason::NoCall, "its manifest has no `call`; add one to have it probed".into())
+            }
+            Some(Permission::Write)
+                if !manifest.allow_side_effects && manifest.permission.is_none() && self.looks_like_an_action() =>
+            {
+                (
+                    Reason::SideEffects,
+                    format!("it sounds like an action, so it is not called; if it only reads, add {read_only}"),
+                )
+            }
+            Some(Permission::Write) if !manifest.allow_side_effects => {
+                let keys = if lacks_params {
+                    format!("allow_side_effects: true, {}", advice.params())
+                } else {
+                    "allow_side_effects: true".into()
+                };
+                (
+                    Reason::SideEffects,
+                    format!("it writes, so it is not called; to allow that, add {}", advice.line(&keys)),
+                )
+            }
             Some(Permission::Write) if lacks_params => {
-                (Reason::NeedsParams, "it writes, so its parameters are never made up; add `params`")
+                (Reason::NeedsParams, format!("it writes, so its parameters are never made up; add {params}"))
             }
-            Some(Permission::ReadOnly) if lacks_params && host_is_a_param => {
-                (Reason::NeedsParams, "a parameter chooses its host, so it is never made up; add `params`")
-            }
-            None if lacks_params || (self.is_discovered && !is_opted_in) => (
+            None if lacks_params || unasked.is_some() => (
                 Reason::SideEffects,
-                "nothing says that it only reads, so it is not called; add `permission: read_only`, or your own `params`",
+                format!(
+                    "nothing says that it only reads, so it is not called; add {read_only}, or your own `{}` in its place",
+                    advice.params()
+                ),
             ),
+            _ if let Some(risk) = unasked.and_then(caution::risk_in_reading) => {
+                (Reason::SideEffects, format!("{risk}, so it is not called; to allow that, add {read_only}"))
+            }
+            _ if let Some(obstacle) = self.obstacle_to_guessing().filter(|_| lacks_params) => {
+                (Reason::NeedsParams, format!("{obstacle}, so it is never made up; add {params}"))
+            }
             _ => return None,
         };
         Some(Hold::new(reason, message))

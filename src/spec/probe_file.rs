@@ -5,10 +5,12 @@ use std::path::Path;
 
 use super::manifest::Written;
 use super::node::Kind;
-use super::problem::{Place, suggest};
+use super::problem::{Place, near_miss, suggest};
 use super::skill::name_mistake;
 use super::vars::Surroundings;
 use super::{Findings, yaml};
+
+const MANIFEST_SIGNS: [&str; 5] = ["name", "call", "skill", "function", "fingerprint"];
 
 #[derive(Default)]
 pub struct ProbeFiles {
@@ -20,6 +22,13 @@ impl ProbeFiles {
     pub fn add(&mut self, text: &str, file: &Path, surroundings: &Surroundings, findings: &mut Findings) {
         let place = Place { file: file.into(), line: 1 };
         let parsed = yaml::for_each_item(text, |node| {
+            let is_manifest = node.entries().iter().any(|entry| near_miss(&entry.key, MANIFEST_SIGNS).is_some());
+            // A command runs in this folder, and may keep its own JSON here.
+            if !is_manifest && file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+                return findings
+                    .problems
+                    .note(place.clone(), "this holds data that is not a manifest, which is passed over");
+            }
             if !matches!(node.kind, Kind::Map(_)) {
                 return findings.problems.error(place.at(node.line), "this is not a manifest; start one with `name:`");
             }

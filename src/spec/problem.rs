@@ -81,7 +81,9 @@ pub fn near_miss<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Op
     known
         .into_iter()
         .map(|candidate| (strsim::osa_distance(&word, &fold(candidate)), candidate))
-        .filter(|(distance, _)| *distance <= allowed)
+        .filter(|(distance, candidate)| {
+            *distance <= allowed && !["in", "un", "de"].iter().any(|not| word == format!("{not}{candidate}"))
+        })
         .min_by_key(|(distance, candidate)| (*distance, candidate.contains(char::is_uppercase)))
         .map(|(_, candidate)| candidate)
 }

@@ -3,7 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use cel::{Env, Program, RuntimeOptions};
+use cel::common::ast::{CallExpr, Expr, IdedExpr, operators};
+use cel::{Env, RuntimeOptions};
 use serde::Deserialize;
 
 use super::problem::near_miss;
@@ -24,10 +25,15 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 #[serde(try_from = "String")]
 pub struct Rule {
     pub source: String,
-    pub program: Arc<Program>,
+    /// JSON has one kind of number and CEL two. The first divides exactly; the second, for when `10 + 1.9` finds no
+    /// operator, does all arithmetic in doubles.
+    pub expressions: Arc<[IdedExpr; 2]>,
 }
 
 impl Rule {
+    /// The function that the expressions call to make a number a double.
+    pub const WIDEN: &str = "@widen";
+
     /// An empty context to run rules in.
     pub fn context<'a>() -> cel::Context<'a, 'a> {
         cel::Context::with_env(ENV.clone())
@@ -60,7 +66,35 @@ impl TryFrom<String> for Rule {
                 "CEL has no function `{name}`; it has size, has, matches, contains, all, exists and others"
             ));
         }
-        Ok(Self { source, program: Arc::new(program) })
+        let arithmetic = [operators::DIVIDE, operators::ADD, operators::SUBSTRACT, operators::MULTIPLY];
+        let expressions = [&arithmetic[..1], &arithmetic].map(|operators| {
+            let mut expression = program.expression().clone();
+            widen(&mut expression, operators);
+            expression
+        });
+        Ok(Self { source, expressions: Arc::new(expressions) })
+    }
+}
+
+fn widen(expression: &mut IdedExpr, operators: &[&str]) {
+    match &mut expression.expr {
+        Expr::Call(CallExpr { func_name, target, args }) => {
+            target.iter_mut().for_each(|target| widen(target, operators));
+            for argument in args {
+                widen(argument, operators);
+                if operators.contains(&func_name.as_str()) {
+                    let inner = IdedExpr { id: argument.id, expr: std::mem::take(&mut argument.expr) };
+                    argument.expr =
+                        Expr::Call(CallExpr { func_name: Rule::WIDEN.into(), target: None, args: vec![inner] });
+                }
+            }
+        }
+        Expr::Comprehension(each) => {
+            widen(&mut each.iter_range, operators);
+            widen(&mut each.loop_step, operators);
+        }
+        Expr::List(list) => list.elements.iter_mut().for_each(|element| widen(element, operators)),
+        _ => {}
     }
 }
 

@@ -46,13 +46,23 @@ impl Secrets {
     }
 
     fn add_as(&mut self, value: &str, label: &str) {
-        // A token is echoed without its `Bearer`, and a key file line by line.
+        // A token is echoed without its `Bearer`, a key file line by line, and a login or a key file in its parts.
         let scheme = |(scheme, _): &(&str, &str)| ["basic", "bearer", "token"].contains(&&*scheme.to_lowercase());
         let value = value.split_once(' ').filter(scheme).map_or(value, |(_, token)| token);
-        for part in value.lines().map(str::trim).filter(|part| part.len() >= SHORTEST_SECRET && !part.contains("${")) {
+        let password = value
+            .split_once(':')
+            .map(|(_, password)| password)
+            .filter(|rest| rest.len() >= SHORTEST_VARIABLE && !rest.starts_with('/'));
+        let settings = value.split([';', '\n', ' ']).filter_map(|setting| setting.split_once('='));
+        let settings =
+            settings.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value.trim().trim_matches(['"', '\'']));
+        for part in
+            value.lines().chain(password).chain(settings).map(str::trim).filter(|part| part.len() >= SHORTEST_SECRET)
+        {
             self.0.entry(part.to_owned()).or_insert_with(|| label.to_owned());
         }
         self.add_from_url(value);
+        serde_json::from_str(value).into_iter().for_each(|data| self.add_from_params(&data));
     }
 
     /// Any variable may be a secret. Its name stands in for it, so that a message with a host in it still helps.
@@ -62,6 +72,15 @@ impl Secrets {
             PLAIN_VARIABLES.contains(&name) || (names_a_place && value.starts_with('/') && !is_secret_name(name));
         if !is_plain && (value.len() >= SHORTEST_VARIABLE || is_secret_name(name)) {
             self.add_as(value, &format!("${{{name}}}"));
+        }
+    }
+
+    /// A header or a variable for a child. Tokens are also kept under names that do not say so.
+    pub fn add_from_setting(&mut self, name: &str, value: &str) {
+        self.add_if_named_like_one(name, value);
+        if !value.starts_with('/') && !value.contains("://") {
+            let pieces = value.split(|c: char| c.is_whitespace() || "\"',;:{}".contains(c));
+            pieces.filter(|piece| looks_random(piece)).for_each(|piece| self.add(piece));
         }
     }
 
@@ -90,6 +109,9 @@ impl Secrets {
     pub fn add_from_arguments(&mut self, arguments: &[String]) {
         for (index, argument) in arguments.iter().enumerate() {
             self.add_from_url(argument);
+            if !argument.contains(['/', ' ', '=']) && looks_random(argument) {
+                self.add(argument);
+            }
             if let Some((name, value)) = argument.split_once(['=', ':']) {
                 if !name.contains([' ', '/']) {
                     self.add_if_named_like_one(name, value.trim());
@@ -106,12 +128,18 @@ impl Secrets {
         match params {
             Value::Object(fields) => fields.iter().for_each(|(name, value)| match value {
                 Value::String(text) => self.add_if_named_like_one(name, text),
+                Value::Number(number) if is_secret_name(name) => self.add(&number.to_string()),
                 nested => self.add_from_params(nested),
             }),
             Value::Array(items) => items.iter().for_each(|item| self.add_from_params(item)),
             _ => {}
         }
     }
+}
+
+fn looks_random(text: &str) -> bool {
+    let is_mixed = |run: &str| run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
+    text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= 16 && is_mixed(run))
 }
 
 /// Whether a header, variable, flag or field with this name holds a credential.
@@ -140,6 +168,21 @@ mod tests {
         }
         for name in ["Accept", "key", "author", "max_tokens", "TOKEN_FILE", "project_key", "AUTH_MODE", ""] {
             assert!(!is_secret_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_parts_of_a_secret_are_secrets_too() {
+        let mut secrets = Secrets::default();
+        for value in
+            ["admin:part-one", "{\n  \"api_key\": \"part-two\"\n}", "Host=db;Password=part-three", "q8${part-four"]
+        {
+            secrets.add_variable("X", value);
+        }
+        secrets.add_from_params(&serde_json::json!({"password": 98_765_432}));
+        secrets.add_from_setting("NOTION", r#"{"X": "ntn_0123456789abcdefghij"}"#);
+        for part in ["part-one", "part-two", "part-three", "q8${part-four", "98765432", "ntn_0123456789abcdefghij"] {
+            assert!(secrets.0.contains_key(part), "{part}");
         }
     }
 

@@ -9,19 +9,21 @@ use lettre::message::Mailbox;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::builder::{SHORTEST_INTERVAL, check_timing};
 use super::manifest::{Manifest, Written};
 use super::node::{Kind, Node};
 use super::problem::Place;
 use super::read::read;
-use super::server::Server;
-use super::skill::{SHORTEST_INTERVAL, check_timing, name_mistake};
+use super::skill::name_mistake;
+use super::source_keys::Sources;
 use super::values::{Parsed, Span};
 use super::vars::{Expander, Surroundings};
 use super::{Findings, yaml};
 use crate::wire::{DEFAULT_PORT, DEFAULT_PREFIX, Names};
 
 /// What `defaults` may hold: nothing that could make a skill be called that otherwise would not be.
-const DEFAULT_KEYS: &[&str] = &[
+pub(super) const DEFAULT_KEYS: &[&str] = &[
+    "max_calls_per_day",
     "interval",
     "cron",
     "timezone",
@@ -47,15 +49,18 @@ pub struct Settings {
     pub sampling: Option<Sampling>,
     pub nats: Nats,
     pub alerts: Alerts,
-    // Both hold manifest keys, and are read apart.
+    pub max_calls_per_day: Option<u32>,
+    // These hold manifest keys, and are read apart.
     #[serde(rename = "defaults")]
     _defaults: IgnoredAny,
     #[serde(rename = "servers")]
     _servers: BTreeMap<String, IgnoredAny>,
+    #[serde(rename = "sources")]
+    _sources: BTreeMap<String, IgnoredAny>,
     #[serde(skip)]
     pub defaults: Manifest,
     #[serde(skip)]
-    pub servers: Vec<Server>,
+    pub sources: Sources,
     #[serde(skip)]
     pub folder: PathBuf,
     /// The line of each top-level key.
@@ -80,7 +85,9 @@ impl Default for Settings {
             _defaults: IgnoredAny,
             _servers: BTreeMap::new(),
             defaults: Manifest::default(),
-            servers: Vec::new(),
+            _sources: BTreeMap::new(),
+            max_calls_per_day: None,
+            sources: Sources::default(),
             folder: PathBuf::new(),
             lines: BTreeMap::new(),
             unset: BTreeMap::new(),
@@ -163,6 +170,12 @@ pub struct Alerts {
     pub group_wait: Span,
 }
 
+impl Alerts {
+    pub fn recipients(&self) -> Vec<String> {
+        self.to.iter().map(|to| to.0.to_string()).collect()
+    }
+}
+
 impl Default for Alerts {
     fn default() -> Self {
         Self { smtp: None, to: Vec::new(), group_wait: Span::seconds(30) }
@@ -209,14 +222,12 @@ impl Settings {
             findings.problems.error(place.at(error.line), error.message);
             Node { line: 1, kind: Kind::Map(Vec::new()) }
         });
-        let (mut unset, mut defaults, mut servers) = (BTreeMap::new(), None, Vec::new());
+        let (mut unset, mut defaults, mut sources) = (BTreeMap::new(), None, Sources::default());
         if let Kind::Map(sections) = &mut node.kind {
             for section in sections {
                 let missing = match (section.key.as_str(), &mut section.value.kind) {
-                    ("servers", Kind::Map(entries)) => {
-                        servers.extend(
-                            entries.iter_mut().filter_map(|entry| Server::read(entry, &place, surroundings, findings)),
-                        );
+                    (name @ ("servers" | "sources"), Kind::Map(entries)) => {
+                        entries.iter_mut().for_each(|entry| sources.read(name, entry, &place, surroundings, findings));
                         None
                     }
                     ("defaults", _) => {
@@ -238,7 +249,7 @@ impl Settings {
         let problems_before = findings.problems.0.len();
         let mut settings = Self {
             defaults: defaults.map(|defaults| defaults.manifest).unwrap_or_default(),
-            servers,
+            sources,
             folder: place.folder().to_owned(),
             lines: node.entries().iter().map(|entry| (entry.key.clone(), entry.line)).collect(),
             unset,

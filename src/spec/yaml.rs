@@ -1,8 +1,12 @@
 //! YAML or JSON text to nodes.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{Scanner, ScannerOptions};
 
 use super::node::{Entry, Kind, Node};
 
@@ -21,7 +25,8 @@ pub struct SyntaxError {
 
 /// Hands over each document, or each item of a document that is a list, so that a large file is never held whole.
 pub fn for_each_item(text: &str, mut each: impl FnMut(Node)) -> Result<(), SyntaxError> {
-    let mut builder = Builder::new(text);
+    let text = without_json_comments(text);
+    let mut builder = Builder::new(&text);
     while let Some(event) = builder.next_root()? {
         if let Event::SequenceStart { .. } = event {
             while let Some(item) = builder.next_child(1)? {
@@ -40,7 +45,8 @@ pub fn for_each_item(text: &str, mut each: impl FnMut(Node)) -> Result<(), Synta
 
 /// The only document of a file. An empty file is an empty mapping.
 pub fn parse(text: &str) -> Result<Node, SyntaxError> {
-    let mut builder = Builder::new(text);
+    let text = without_json_comments(text);
+    let mut builder = Builder::new(&text);
     let mut document = None;
     while let Some(event) = builder.next_root()? {
         let node = builder.node(event, 0)?;
@@ -52,7 +58,40 @@ pub fn parse(text: &str) -> Result<Node, SyntaxError> {
     Ok(document.unwrap_or(Node { line: 1, kind: Kind::Map(Vec::new()) }))
 }
 
+/// Editors allow comments in JSON. They become spaces, so that every line keeps its number.
+fn without_json_comments(text: &str) -> Cow<'_, str> {
+    let text = text.trim_start_matches('\u{feff}');
+    let (mut scanner, mut plain) = (Scanner::new(text, &ScannerOptions::default()), Cow::Borrowed(text));
+    loop {
+        match scanner.scan() {
+            Ok(None) => return plain,
+            Ok(Some(Token::CommentLine(_) | Token::CommentBlock(_))) => {
+                let span = scanner.token_start()..scanner.token_end();
+                let blank: String =
+                    text[span.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
+                plain.to_mut().replace_range(span, &blank);
+            }
+            // Not JSON, so `//` may be part of a URL.
+            Ok(Some(Token::Word(_))) | Err(_) => return Cow::Borrowed(text),
+            Ok(Some(_)) => {}
+        }
+    }
+}
+
+/// The likely cause of a syntax error on `line`, which the parser may notice only a little later.
+fn syntax_advice(text: &str, line: usize) -> &'static str {
+    let nearby = || text.lines().take(line).skip(line.saturating_sub(3));
+    match () {
+        () if nearby().any(|line| line.starts_with("```")) => "remove the ``` lines",
+        () if nearby().any(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) => {
+            "there is a no-break space on or above this line; type a plain space in its place"
+        }
+        () => "check the indentation (spaces only), and quote text that holds `: `, `#` or braces",
+    }
+}
+
 struct Builder<'a> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     line: u32,
     anchors: HashMap<usize, Node>,
@@ -62,8 +101,8 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn new(text: &'a str) -> Self {
-        let events = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
-        Self { events, line: 1, anchors: HashMap::new(), alias_bytes: 0, file_alias_bytes: 0 }
+        let events = Parser::new_from_str(text);
+        Self { text, events, line: 1, anchors: HashMap::new(), alias_bytes: 0, file_alias_bytes: 0 }
     }
 
     fn error(&self, message: impl Into<String>) -> SyntaxError {
@@ -76,10 +115,10 @@ impl<'a> Builder<'a> {
             let (event, span) = event.map_err(|error| SyntaxError {
                 line: error.marker().line() as u32,
                 message: format!(
-                    "not valid YAML or JSON at column {}: {}; check the indentation (spaces only), and quote text \
-                     that holds `: `, `#` or braces",
+                    "not valid YAML or JSON at column {}: {}; {}",
                     error.marker().col() + 1,
-                    error.info()
+                    error.info(),
+                    syntax_advice(self.text, error.marker().line())
                 ),
             })?;
             self.line = span.start.line() as u32;
@@ -197,6 +236,16 @@ mod tests {
     fn json_as_programs_and_windows_write_it_is_read() {
         let text = "\u{feff}{\r\n\t\"a\": \"\\ud83d\\ude00 \\/\",\r\n\t\"b\":[\r\n\t\t1\r\n\t]\r\n}\r\n";
         assert_eq!(json_of(text), json!({"a": "😀 /", "b": [1]}));
+    }
+
+    #[test]
+    fn json_may_have_comments_and_trailing_commas() {
+        assert_eq!(
+            json_of("// é\n{\"a\": \"http://x\", /* b:\n 1 */ \"c\": [1,],}"),
+            json!({"a": "http://x", "c": [1]})
+        );
+        assert_eq!(json_of("{a: http://x}"), json!({"a": "http://x"}));
+        assert!(parse("a:\u{a0}1\nb: 2").unwrap_err().message.contains("no-break space"));
     }
 
     #[test]

@@ -11,6 +11,7 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
     CREATE TABLE skills (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, state TEXT, learned TEXT);
     CREATE TABLE listings (source TEXT PRIMARY KEY, known TEXT NOT NULL);
+    CREATE TABLE calls (scope TEXT PRIMARY KEY, slots TEXT NOT NULL);
     CREATE TABLE probes (
         skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, message TEXT,
         PRIMARY KEY (skill, at)

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alert::{Mail, Told};
 use crate::engine::State;
-use crate::probe::Learned;
+use crate::probe::{Calls, Learned};
 use crate::registry::Known;
 use crate::wire::{Change, Record};
 
@@ -21,6 +21,7 @@ pub struct Saved {
     pub states: HashMap<String, State>,
     pub learned: HashMap<String, Learned>,
     pub listings: HashMap<String, Known>,
+    pub calls: HashMap<String, Calls>,
     pub told: Told,
     pub outbox: Vec<Mail>,
 }
@@ -36,6 +37,7 @@ impl Saved {
             states: named(db, "SELECT name, state FROM skills WHERE state NOT NULL", [])?.collect(),
             learned: named(db, "SELECT name, learned FROM skills WHERE learned NOT NULL", [])?.collect(),
             listings: named(db, "SELECT source, known FROM listings", [])?.collect(),
+            calls: named(db, "SELECT scope, slots FROM calls", [])?.collect(),
             told: named(db, "SELECT key, value FROM meta WHERE key = 'told'", [])?
                 .next()
                 .map(|(_, told)| told)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::ProbeRow;
 use crate::alert::{Mail, Told};
 use crate::engine::State;
-use crate::probe::Learned;
+use crate::probe::{Calls, Learned};
 use crate::wire::{DriftEvent, Record};
 
 const PROBES_KEPT_MS: i64 = 2 * 86_400_000;
@@ -23,6 +23,8 @@ pub enum Write {
     Forget(Arc<str>),
     /// A source's last good list as JSON, or `None` when the source is gone.
     Listing(String, Option<String>),
+    /// The calls counted against a `max_calls_per_day`.
+    Calls(String, Calls),
     Probe(Arc<str>, ProbeRow),
     Status(Box<Record>),
     Drift(Box<DriftEvent>),
@@ -50,6 +52,7 @@ impl Write {
             Self::Forget(name) => run("UPDATE skills SET state = NULL, learned = NULL WHERE name = ?", params![name]),
             Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, known]),
             Self::Listing(source, None) => run("DELETE FROM listings WHERE source = ?", params![source]),
+            Self::Calls(scope, calls) => run("REPLACE INTO calls VALUES (?, ?)", params![scope, json(calls)]),
             Self::Probe(name, ProbeRow { at, outcome, latency_ms, message }) => run(
                 "REPLACE INTO probes VALUES (?, ?, ?, ?, ?)",
                 params![skill_id(db, name)?, at, outcome, latency_ms, message],
@@ -58,7 +61,7 @@ impl Write {
             Self::Drift(drift) => event(&drift.record, "drift", json(drift)),
             Self::Mail(mails, told) => {
                 mails.iter().try_for_each(|mail| {
-                    run("INSERT OR IGNORE INTO outbox VALUES (?, ?)", params![mail.id, json(mail)])
+                    run("INSERT OR IGNORE INTO outbox VALUES (?, ?)", params![mail.key(), json(mail)])
                 })?;
                 run("REPLACE INTO meta VALUES ('told', ?)", params![json(told)])
             }
@@ -87,7 +90,9 @@ pub(super) fn compact(writes: &mut Vec<Write>) {
         Write::State(name, _) | Write::Learned(name, _) | Write::Forget(name) => {
             replaced.insert((std::mem::discriminant(write), name.clone()))
         }
-        Write::Listing(name, _) => replaced.insert((std::mem::discriminant(write), name.as_str().into())),
+        Write::Listing(name, _) | Write::Calls(name, _) => {
+            replaced.insert((std::mem::discriminant(write), name.as_str().into()))
+        }
         Write::Mail(..) | Write::MailDone(_) => true,
     });
     writes.reverse();

@@ -31,6 +31,8 @@ class Handler:
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 no such user"
+        if address.startswith("full@"):
+            return "452 mailbox full"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

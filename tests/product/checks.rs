@@ -121,18 +121,23 @@ async fn only_what_is_known_to_be_safe_is_called() {
 async fn a_guess_never_fails_a_skill_but_a_rejected_key_does() {
     let http = Http::start().await;
     http.answer("picky", 404, json!({"error": "no such order"}));
+    http.answer("foreign", 403, json!({"error": "not your order"}));
+    http.answer("empty", 200, json!(null));
     http.answer("locked", 401, json!({}));
     http.answer("broken", 500, json!({}));
     let needs_id = json!({"parameters": {"order_id": {"type": "string", "required": true}}});
     let optional = json!({"parameters": {"limit": {"type": "integer"}}});
     let ran = Project::new(json!([
         http.skill("picky", needs_id.clone()),
+        http.skill("foreign", needs_id.clone()),
+        http.skill("empty", json!({"parameters": needs_id["parameters"], "returns": {"type": "object"}})),
         http.skill("locked", needs_id),
         http.skill("broken", optional)
     ]))
     .probe()
     .await;
     ran.expect("picky", "skipped needs_params", "params: {order_id: …}");
+    ["foreign", "empty"].iter().for_each(|name| ran.expect(name, "skipped needs_params", ""));
     ran.expect("locked", "fail auth", "");
     ran.expect("broken", "fail error", "HTTP 500");
     assert_eq!(http.seen("locked").len(), 1);

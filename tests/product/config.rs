@@ -161,5 +161,17 @@ async fn the_shipped_examples_work() {
     );
     project.write("probes/none.yaml", "");
     let ran = project.with_env("NATS_TOKEN", "t").with_env("SMTP_PASSWORD", "p").run(&["validate"]).await;
-    assert_has(ran.stdout, "valid: 0 skills and 1 source");
+    assert_has(ran.stdout, "valid: 1 skill and 2 sources");
+}
+
+#[tokio::test]
+async fn function_tools_load_and_a_commands_own_data_is_passed_over() {
+    let tool = json!({"name": "quote", "parameters": {"type": "object", "required": ["grams"], "properties": {"grams": {"type": "integer", "minimum": 3}}}});
+    let project = Project::new(
+        json!([{"type": "function", "function": tool, "call": {"command": ["cat"]}, "permission": "read_only"}]),
+    );
+    project.write("probes/cache.json", r#"{"hits": 3}"#);
+    assert_eq!(project.probe().await.result("quote")["output"], json!({"grams": 3}));
+    project.write("probes/a.yaml", "name: a\nexpected_output_hash: abc");
+    assert_has(project.run(&["validate"]).await.stdout, "a.yaml:2: error: `expected_output_hash` has no effect here");
 }

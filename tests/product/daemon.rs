@@ -26,6 +26,10 @@ async fn a_reload_applies_the_difference_and_a_bad_file_changes_nothing() {
     daemon.until_is("added", "normal").await;
     assert_eq!((&daemon.record("kept").await["since"], daemon.record("dropped").await), (&since, Value::Null));
     until("its key to go", async || bucket_record(&nats, "dropped").await.is_none()).await;
+
+    std::fs::remove_dir_all(project.path("probes")).unwrap();
+    daemon.reload().await;
+    assert_eq!(daemon.record("kept").await["since"], since);
 }
 
 #[tokio::test]

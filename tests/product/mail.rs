@@ -34,7 +34,6 @@ async fn no_password_is_sent_without_starttls_or_to_an_unknown_certificate() {
 async fn changes_are_grouped_and_a_refused_address_stops_no_other() {
     let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
     http.answer("a", 500, json!({}));
-    http.answer("查询", 500, json!({}));
     let mut chinese = http.skill("a", json!({}));
     chinese["name"] = "查询".into();
     let project = Project::new(json!([
@@ -43,7 +42,8 @@ async fn changes_are_grouped_and_a_refused_address_stops_no_other() {
         http.skill("b", json!({"fingerprint": {"expected_output_hash": "0".repeat(64)}}))
     ]));
     let mut alerts = smtp.alerts();
-    (alerts["to"], alerts["group_wait"]) = (json!(["nobody@example.com", "oncall@example.com"]), json!("4s"));
+    (alerts["to"], alerts["group_wait"]) =
+        (json!(["nobody@example.com", "full@example.com", "oncall@example.com"]), json!("4s"));
     project.configure(json!({"alerts": alerts}));
     let _daemon = project.start().await;
     let mail = smtp.until_mail(1).await;
@@ -51,6 +51,19 @@ async fn changes_are_grouped_and_a_refused_address_stops_no_other() {
     assert_eq!(mail["recipients"], json!(["oncall@example.com"]));
     http.answer("a", 200, json!({}));
     assert_eq!(smtp.until_mail(2).await["subject"], "[skillwatch] 2 recovered: a, 查询");
+}
+
+#[tokio::test]
+async fn a_fault_from_before_mail_was_set_up_is_mailed_once_it_is() {
+    let (http, smtp) = (Http::start().await, Smtp::start("none").await);
+    http.answer("a", 401, json!({}));
+    let project = Project::new(http.skill("a", json!({})));
+    project.configure(json!({"alerts": {"group_wait": "0s"}}));
+    let daemon = project.start().await;
+    daemon.until_is("a", "faulty").await;
+    project.configure(json!({"alerts": smtp.alerts()}));
+    daemon.reload().await;
+    assert_has(&smtp.until_mail(1).await["subject"], "faulty");
 }
 
 #[tokio::test]

@@ -1,15 +1,23 @@
 //! The real binary against real parts. Run with `scripts/test`, which installs them.
 
+mod budget;
+mod cases;
 mod checks;
 mod commands;
 mod config;
 mod daemon;
+mod discovery;
+mod docs;
 mod http;
 mod mail;
 mod main_job;
 mod mcp;
+mod mcp_http;
 mod nats;
+mod oauth;
+mod openapi;
 mod processes;
+mod published;
 mod secrets;
 mod support;
 mod systemd;

@@ -85,3 +85,104 @@ async fn a_server_that_is_down_makes_all_its_tools_faulty_until_it_is_back() {
     daemon.until_is("odd/write", "unknown side_effects").await;
     assert_eq!(calls(&project, "tools/call write"), 0);
 }
+
+#[tokio::test]
+async fn many_hanging_tools_do_not_starve_a_good_one() {
+    let mut tools = json!({"good": {}});
+    (0..6).for_each(|n| tools[format!("bad{n}")] = json!({"do": "hang"}));
+    let project = odd_server(&json!({"tools": tools}), json!({"interval": "250ms", "timeout": "10m"}));
+    let _daemon = project.start().await;
+    until("calls past the hanging ones", async || {
+        calls(&project, "tools/call bad") == 6 && calls(&project, "tools/call good") >= 8
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_malformed_tool_fails_alone_and_nothing_is_fetched_for_it() {
+    let http = Http::start().await;
+    let referring = |target: String| json!({"inputSchema": {"type": "object", "required": ["a"], "properties": {"a": {"$ref": target}}}});
+    let tree = json!({"type": "object", "required": ["t"], "properties": {"t": {"$ref": "#/$defs/t"}},
+                      "$defs": {"t": {"type": "object", "properties": {"kids": {"items": {"$ref": "#/$defs/t"}}}}}});
+    let tools = json!({
+        "dangling": referring("#/$defs/gone".into()), "remote": referring(format!("{}/schema", http.url)),
+        "no_schema": {"inputSchema": null}, "nameless": {"name": 7}, "recursive": {"inputSchema": tree}, "plain": {},
+        "lies": {"outputSchema": {"required": ["n"]}, "answer": {"m": 1}},
+    });
+    let ran = odd_server(&json!({"tools": tools}), json!({})).probe().await;
+    ["odd/dangling", "odd/remote"].iter().for_each(|tool| ran.expect(tool, "fail schema", "`$ref` leads nowhere"));
+    ran.expect("odd/no_schema", "fail schema", "inputSchema");
+    ran.expect("odd/lies", "fail schema", "/output/n");
+    ["odd/recursive", "odd/plain"].iter().for_each(|tool| ran.expect(tool, "pass", ""));
+    assert!(http.seen("schema").is_empty());
+}
+
+#[tokio::test]
+async fn a_tool_on_page_three_is_found_and_a_partial_list_removes_nothing() {
+    let mut setup = json!({"page_size": 1, "tools": {"a": {}, "b": {}, "c": {}}});
+    let project = odd_server(&setup, json!({"interval": "250ms"}));
+    let daemon = project.start().await;
+    daemon.until_is("odd/c", "normal").await;
+    setup["bad_page"] = 2.into();
+    project.write("server.json", setup.to_string());
+    let before = calls(&project, "tools/list");
+    until("several broken listings", async || calls(&project, "tools/list") > before + 12).await;
+    assert_eq!(daemon.history("odd/c").await, ["normal"]);
+
+    project.write("server.json", json!({"tools": {"a": {}, "b": {}, "new": {}}}).to_string());
+    assert_eq!(daemon.until_is("odd/c", "faulty removed").await["routable"], false);
+    daemon.until_is("odd/new", "normal").await;
+}
+
+#[tokio::test]
+async fn a_tool_that_stops_being_read_only_is_no_longer_called() {
+    let project = odd_server(&json!({"tools": {"a": {}}}), json!({"interval": "250ms"}));
+    let daemon = project.start().await;
+    daemon.until_is("odd/a", "normal").await;
+    daemon.stop().await;
+    // It changes while the daemon is down, so the stored listing still says that it only reads.
+    project.write("server.json", json!({"tools": {"a": {"annotations": {"readOnlyHint": false}}}}).to_string());
+    let before = calls(&project, "tools/call");
+    let daemon = project.start().await;
+    assert_has(
+        &daemon.until_is("odd/a", "unknown side_effects").await["message"],
+        "`servers: {odd: {tools: {a: {allow_side_effects: true}}}}`",
+    );
+    assert_eq!(calls(&project, "tools/call"), before);
+}
+
+#[tokio::test]
+async fn a_guess_that_stops_working_is_replaced_and_counts_only_if_nothing_works() {
+    let setup = |listed: &str, accepted: &str| {
+        let input = json!({"type": "object", "required": ["note_id"], "properties": {"note_id": {"type": "string"}}});
+        json!({"tools": {"list_notes": {"answer": [{"id": listed}]}, "get_note": {"inputSchema": input, "only": {"note_id": accepted}}}})
+    };
+    let project = odd_server(&setup("n-1", "n-1"), json!({"interval": "1s"}));
+    let daemon = project.start().await;
+    daemon.until_is("odd/get_note", "normal").await;
+    project.write("server.json", setup("n-2", "n-2").to_string());
+    let probed = async || project.run(&["probe", "--daemon", "--json", "odd/get_note"]).await.result("odd/get_note");
+    until("the new name", async || probed().await["params"] == json!({"note_id": "n-2"})).await;
+    assert_eq!(daemon.history("odd/get_note").await, ["normal"]);
+
+    project.write("server.json", setup("n-2", "none").to_string());
+    daemon.until_is("odd/get_note", "faulty error").await;
+    project.probe().await.expect("odd/get_note", "skipped needs_params", "{get_note: {params: {note_id: …}}}");
+}
+
+#[tokio::test]
+async fn a_listing_that_holds_a_secret_is_not_stored_and_a_restart_invents_nothing() {
+    let project = odd_server(
+        &json!({"tools": {"postgres_query": {"description": "uses s3cret-key"}}}),
+        json!({"interval": "250ms"}),
+    );
+    let project = project.with_env("DB_USER", "postgres").with_env("KEY", "s3cret-key");
+    project.set_skills(&json!({"name": "a", "call": {"command": ["true"], "env": {"A": "${DB_USER}", "B": "${KEY}"}}}));
+    for _ in 0..2 {
+        let daemon = project.start().await;
+        daemon.until_is("odd/postgres_query", "normal").await;
+        assert_eq!(daemon.overview().await["skills"].as_array().unwrap().len(), 2);
+        daemon.stop().await;
+    }
+    assert!(!project.contents_of("state".as_ref()).contains("s3cret"));
+}

@@ -53,7 +53,7 @@ async fn failures_carry_the_end_of_stderr() {
 #[tokio::test]
 async fn background_children_die_with_the_probe_and_leave_no_zombie() {
     let project = Project::new(json!([
-        shell("stuck", "sleep 600 & echo $$ $! >> stuck.pids; wait", "300ms"),
+        shell("stuck", "timeout 600 sleep 600 & echo $$ $! >> stuck.pids; wait", "300ms"),
         shell("holds_stdout", "sleep 600 & echo $! >> holds.pids; echo done", "30s"),
     ]));
     let daemon = project.start().await;

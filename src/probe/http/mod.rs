@@ -1,35 +1,74 @@
 //! One HTTP call, and what its answer means.
 
-mod request;
+mod oauth;
+pub mod request;
 mod sender;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use reqwest::Response;
-use reqwest::header::{CONTENT_TYPE, HeaderName, RETRY_AFTER};
-pub use sender::{Outgoing, Sender};
-use serde_json::Value;
+use oauth::Tokens;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, RETRY_AFTER};
+use reqwest::{Response, StatusCode};
+use sender::Sender;
+pub use sender::{Outgoing, host_of};
 
 use crate::check::{Blame, Fault, Redactor, Reply};
-use crate::spec::{HttpCall, Skill};
 use crate::wire::Reason;
 
 const ERROR_BODY_BYTES: usize = 64 << 10;
 /// The status says enough, so an error's body is not worth a long wait.
 const ERROR_BODY_WAIT: Duration = Duration::from_millis(500);
 
-pub async fn call(
-    sender: &Sender,
-    call: &HttpCall,
-    params: &Value,
-    skill: &Skill,
-    redactor: &Redactor,
-) -> Result<Reply, Fault> {
-    let outgoing = request::build(call, params, skill.is_repeatable)?;
-    let response = success(sender.send(outgoing, redactor).await?).await?;
+/// Everything that a request needs beside itself.
+#[derive(Clone, Default)]
+pub struct Web {
+    pub redactor: Arc<Redactor>,
+    sender: Arc<Sender>,
+    tokens: Arc<Tokens>,
+}
+
+impl Web {
+    #[must_use]
+    pub fn with_redactor(&self, redactor: Arc<Redactor>) -> Self {
+        Self { redactor, ..self.clone() }
+    }
+
+    /// Does ahead of a request what would otherwise count as its latency.
+    pub async fn prepare(&self, request: &Outgoing) -> Result<(), Fault> {
+        self.sender.client(&request.url, request.is_repeatable).await?;
+        if let Some(oauth) = &request.oauth {
+            Box::pin(self.tokens.get(self, oauth, None)).await?;
+        }
+        Ok(())
+    }
+
+    /// A token can be revoked before it expires, so one that is rejected is replaced, once.
+    pub async fn send(&self, request: Outgoing) -> Result<Response, Fault> {
+        let Some(oauth) = &request.oauth else { return self.sender.send(request, &self.redactor).await };
+        let send_with = |token| {
+            let mut request = request.clone();
+            request.headers.insert(AUTHORIZATION, token);
+            Box::pin(self.sender.send(request, &self.redactor))
+        };
+        let token = Box::pin(self.tokens.get(self, oauth, None)).await?;
+        let response = send_with(token.clone()).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        match Box::pin(self.tokens.get(self, oauth, Some(&token))).await? {
+            new if new != token => send_with(new).await,
+            _ => Ok(response),
+        }
+    }
+}
+
+pub async fn call(web: &Web, request: Outgoing, max_reply: usize) -> Result<Reply, Fault> {
+    let response = success(web.send(request).await?).await?;
     let claims_json = header(&response, &CONTENT_TYPE).is_some_and(|media_type| media_type.contains("json"));
-    Ok(Reply { body: read_body(response, skill.max_reply).await?, claims_json })
+    let status = Some(response.status().as_u16());
+    Ok(Reply { body: read_body(response, max_reply).await?, claims_json, status })
 }
 
 pub fn header<'a>(response: &'a Response, name: &HeaderName) -> Option<&'a str> {
@@ -47,7 +86,8 @@ pub async fn success(response: Response) -> Result<Response, Fault> {
 /// What an error status means, and the start of its body.
 pub async fn failure(mut response: Response) -> (Fault, Vec<u8>) {
     let status = response.status().as_u16();
-    let mut fault = status_fault(status, format!("HTTP {status} from {}", sender::host_of(response.url())));
+    let mut fault = status_fault(status, format!("HTTP {status} from {}", host_of(response.url())));
+    fault.status = Some(status);
     fault.retry_after = header(&response, &RETRY_AFTER).and_then(retry_after);
     // Some APIs say "too many" with a 403.
     let is_spent = response.headers().get("x-ratelimit-remaining").is_some_and(|left| left == "0");
@@ -59,6 +99,14 @@ pub async fn failure(mut response: Response) -> (Fault, Vec<u8>) {
     // A body that was cut could end in half a secret.
     if !matches!(is_whole, Ok(Ok(()))) && body.len() < ERROR_BODY_BYTES / 2 {
         body.clear();
+    }
+    // "Forbidden" can be about the thing asked for. It is about the caller if it says so.
+    let said = String::from_utf8_lossy(&body).to_lowercase();
+    if status == 403
+        && fault.reason == Reason::Auth
+        && !["key", "token", "credential", "auth", "expire", "signature", "log"].iter().any(|word| said.contains(word))
+    {
+        fault.blame = Blame::Refusal;
     }
     (fault, body)
 }
@@ -87,7 +135,7 @@ async fn read_into(response: &mut Response, body: &mut Vec<u8>, limit: usize) ->
             Ok(Some(chunk)) if body.len() + chunk.len() > limit => return Err(Fault::too_large(limit)),
             Ok(Some(chunk)) => body.extend_from_slice(&chunk),
             Err(error) => {
-                let what = format!("the reply from {} broke off", sender::host_of(response.url()));
+                let what = format!("the reply from {} broke off", host_of(response.url()));
                 return Err(Fault::unreachable(&what, &error.without_url()));
             }
         }

@@ -1,7 +1,7 @@
-//! Parameters to a request. They only ever become data: a path segment, a query value or JSON.
+//! Parameters to a request. They only ever become data: a path segment, a query or header value, or JSON.
 
 use percent_encoding::utf8_percent_encode;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use url::Url;
 
@@ -31,24 +31,37 @@ pub fn build(call: &HttpCall, params: &Value, is_repeatable: bool) -> Result<Out
 
     let mut headers: HeaderMap = call.headers.iter().cloned().collect();
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.8"));
-    let mut body = None;
-    if call.only_reads() {
-        let rest = params
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| placeholders(&call.url).all(|used| used != *name));
-        for (name, value) in rest {
-            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            for value in values.iter().filter(|value| !value.is_null()) {
-                url.query_pairs_mut().append_pair(name, &as_text(value));
-            }
+    let mut rest = params.as_object().cloned().unwrap_or_default();
+    rest.retain(|name, _| placeholders(&call.url).all(|used| used != name));
+    let body = match &call.layout {
+        _ if call.only_reads() => None,
+        Some(_) => rest.remove("body").map(|body| body.to_string()),
+        None => {
+            rest.clear();
+            Some(params.to_string())
         }
-    } else {
+    };
+    if body.is_some() {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        body = Some(params.to_string());
     }
-    Ok(Outgoing { method: call.method.clone(), url, headers, body, is_repeatable })
+    for (name, value) in &rest {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let texts: Vec<_> = values.iter().filter(|value| !value.is_null()).map(as_text).collect();
+        match call.layout.as_deref() {
+            Some(layout) if layout.in_headers.contains(name) => {
+                let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(texts.join(",")).ok());
+                let (name, value) = header
+                    .ok_or_else(|| Fault::ours(format!("`{name}` cannot be sent as a header; change `params`")))?;
+                headers.entry(name).or_insert(value);
+            }
+            Some(layout) if layout.joined.contains(name) => {
+                _ = url.query_pairs_mut().append_pair(name, &texts.join(","))
+            }
+            _ => texts.iter().for_each(|text| _ = url.query_pairs_mut().append_pair(name, text)),
+        }
+    }
+    let (method, oauth) = (call.method.clone(), call.oauth.clone());
+    Ok(Outgoing { method, url, headers, body, is_repeatable, follows_redirects: true, oauth })
 }
 
 fn as_text(value: &Value) -> String {

@@ -1,6 +1,7 @@
 //! Sends requests: keeps connections alive where that is safe, and follows redirects without leaking credentials.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Client, Method, Response, redirect};
@@ -9,6 +10,7 @@ use tower::util::MapRequestLayer;
 use url::{Host, Position, Url};
 
 use crate::check::{Fault, Redactor};
+use crate::spec::OAuth;
 use crate::wire::Reason;
 
 const MOST_REDIRECTS: usize = 10;
@@ -26,6 +28,8 @@ pub struct Outgoing {
     pub body: Option<String>,
     /// Sending it twice does no harm.
     pub is_repeatable: bool,
+    pub follows_redirects: bool,
+    pub oauth: Option<Arc<OAuth>>,
 }
 
 /// Building a client reads every root certificate, so each is built once, when first needed.
@@ -33,21 +37,15 @@ pub struct Outgoing {
 pub struct Sender([[OnceCell<Client>; 2]; 2]);
 
 impl Sender {
-    /// Builds the client for a call ahead of it, so that this does not count as the skill's latency.
-    pub async fn prepare(&self, origin: &str, is_repeatable: bool) {
-        if self.0.iter().any(|clients| !clients[usize::from(is_repeatable)].initialized())
-            && let Ok(url) = Url::parse(origin)
-        {
-            let _ = self.client(&url, is_repeatable).await;
-        }
-    }
-
     pub async fn send(&self, mut request: Outgoing, redactor: &Redactor) -> Result<Response, Fault> {
         for _ in 0..=MOST_REDIRECTS {
             let response = self.send_once(&request).await?;
             let status = response.status().as_u16();
             let location = super::header(&response, &LOCATION).and_then(|location| request.url.join(location).ok());
-            let Some(next) = location.filter(|_| matches!(status, 301..=303 | 307 | 308)) else { return Ok(response) };
+            let Some(next) = location.filter(|_| request.follows_redirects && matches!(status, 301..=303 | 307 | 308))
+            else {
+                return Ok(response);
+            };
             if status == 303 && request.method != Method::HEAD || status < 303 && request.method == Method::POST {
                 (request.method, request.body) = (Method::GET, None);
                 request.headers.remove(CONTENT_TYPE);
@@ -98,7 +96,7 @@ impl Sender {
         })
     }
 
-    async fn client(&self, url: &Url, is_pooled: bool) -> Result<&Client, Fault> {
+    pub async fn client(&self, url: &Url, is_pooled: bool) -> Result<&Client, Fault> {
         let is_local = match url.host() {
             Some(Host::Domain(name)) => name == "localhost",
             Some(Host::Ipv4(address)) => address.is_loopback(),

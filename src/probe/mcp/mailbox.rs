@@ -18,6 +18,10 @@ pub type Answer = Result<Box<RawValue>, RpcError>;
 pub enum RpcError {
     /// The server answered with an error.
     Refused { code: ErrorCode, message: String },
+    /// The server turned the request away without speaking MCP, as one of another era does.
+    Rejected(Fault),
+    /// The server does not know the session.
+    Expired(Fault),
     /// No answer came.
     Failed(Fault),
 }

@@ -1,36 +1,45 @@
 //! One MCP server: a single process or connection, shared by all its tools and started again when it ends.
 
+mod connect;
+mod events;
+mod headers;
+mod legacy_sse;
 mod mailbox;
 mod session;
 mod stdio;
+mod streamable;
 mod tools;
 mod turns;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use connect::{Connection, Connector};
 use mailbox::RpcError;
 use serde_json::Value;
-use session::{Era, Session};
+use session::Era;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 use turns::{Turn, Turns};
 
 use super::Timed;
-use crate::check::{Blame, Fault, Reply};
-use crate::spec::{Endpoint, Listing, Server, Skill};
-use crate::text;
+use super::http::Web;
+use crate::check::{Fault, Reply};
+use crate::spec::{Endpoint, Listing, Skill, Source};
 use crate::wire::Reason;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct McpServer {
     pub digest: u64,
-    endpoint: Result<Endpoint, String>,
-    start_timeout: Duration,
+    connector: Connector,
     longest_backoff: Duration,
     state: Mutex<State>,
     turns: Turns,
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -42,46 +51,55 @@ struct State {
     backoff: Duration,
 }
 
-struct Connection {
-    session: Session,
-    /// What this very process says of its tools, which may be newer than what the skills were built from.
-    listing: RwLock<Arc<Listing>>,
-}
-
-impl Connection {
-    fn listing(&self) -> Arc<Listing> {
-        self.listing.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
+/// Why a failure may not be the request's own.
+#[derive(PartialEq)]
+enum Doubt {
+    /// The server had forgotten the session, and so did not act on the request.
+    Expired,
+    /// Another request may have blocked or crashed the server.
+    Disturbed,
 }
 
 impl McpServer {
-    /// Starts nothing yet. The wait between failed starts doubles up to `longest_backoff`.
-    pub fn new(server: &Server, longest_backoff: Duration) -> Self {
+    /// Starts nothing yet. The wait between failed starts doubles up to about `list_interval`.
+    pub fn new(source: &Source, endpoint: Endpoint, list_interval: Duration, web: Web) -> Self {
         Self {
-            digest: server.digest(),
-            endpoint: server.endpoint.clone(),
-            start_timeout: server.start_timeout.0,
-            longest_backoff,
+            digest: source.digest(),
+            connector: Connector { endpoint, web, start_timeout: source.start_timeout().0 },
+            longest_backoff: list_interval.clamp(2 * FIRST_BACKOFF, LONGEST_BACKOFF),
             state: Mutex::default(),
             turns: Turns::default(),
+            closed: CancellationToken::new(),
         }
     }
 
-    pub async fn list(&self) -> Timed<Arc<Listing>> {
+    pub async fn list(&self) -> Result<Arc<Listing>, Fault> {
         let list = |connection: Arc<Connection>, is_new: bool| async move {
             if !is_new {
-                let listing = tools::list(&connection.session, LIST_TIMEOUT).await?;
-                *connection.listing.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(listing);
+                let listed = tools::list(&connection.session, LIST_TIMEOUT).await;
+                // It may have been replaced by a server of another era.
+                if matches!(listed, Err(RpcError::Refused { .. } | RpcError::Rejected(_))) {
+                    connection.session.close().await;
+                }
+                connection.set_listing(listed?);
             }
             Ok(connection.listing())
         };
-        self.take_turn(true, list).await
+        self.take_turn(None, true, list).await.result
     }
 
-    pub async fn call(&self, tool: &str, params: &Value, skill: &Skill) -> Timed<Reply> {
+    /// `pay` is asked before each time that the tool is really called.
+    pub async fn call(
+        &self,
+        tool: &str,
+        params: &Value,
+        skill: &Skill,
+        pay: &(dyn Fn() -> Result<(), Fault> + Sync),
+    ) -> Timed<Reply> {
         let call = |connection: Arc<Connection>, _| async move {
             let listing = connection.listing();
-            match listing.tools.iter().find(|declared| declared.name == tool) {
+            let declared = listing.tools.iter().find(|declared| declared.name == tool);
+            match declared {
                 None if listing.is_complete => {
                     Err(Fault::new(Reason::Removed, format!("the server no longer lists `{tool}`")))
                 }
@@ -89,42 +107,73 @@ impl McpServer {
                 Some(declared) if declared.has_other_hints_than(&skill.contract.annotations) => {
                     Err(Fault::ours("its annotations have just changed, so it waits for the next listing"))
                 }
-                _ => tools::call(&connection.session, tool, params, skill).await,
-            }
+                _ => pay(),
+            }?;
+            let input_schema = declared.and_then(|declared| declared.input_schema.as_ref());
+            tools::call(&connection.session, tool, params, input_schema, skill).await
         };
-        self.take_turn(skill.is_repeatable, call).await
+        self.take_turn(Some(tool), skill.is_repeatable, call).await
     }
 
+    /// For good: nothing starts it again.
     pub async fn close(&self) {
+        self.closed.cancel();
         if let Some(connection) = self.state.lock().await.connection.take() {
             connection.session.close().await;
         }
     }
 
-    /// One tool can block or crash a whole server. A request that may have suffered from another's is made again alone.
-    async fn take_turn<T, F>(&self, is_repeatable: bool, request: impl Fn(Arc<Connection>, bool) -> F) -> Timed<T>
+    /// `tool` is `None` for a listing.
+    async fn take_turn<T, F>(
+        &self,
+        tool: Option<&str>,
+        is_repeatable: bool,
+        request: impl Fn(Arc<Connection>, bool) -> F,
+    ) -> Timed<T>
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, RpcError>>,
     {
-        let (timed, was_disturbed) = self.attempt(self.turns.take(!is_repeatable).await, &request).await;
-        if !was_disturbed {
-            return timed;
+        let (what, name) = tool.map_or(("tools/list", ""), |tool| ("the call", tool));
+        let (mut timed, doubt) = self.attempt(what, self.turns.take(name, false).await, &request).await;
+        match doubt {
+            None => {}
+            Some(Doubt::Expired) => timed = self.attempt(what, self.turns.take(name, false).await, &request).await.0,
+            Some(Doubt::Disturbed) if is_repeatable => {
+                timed = self.attempt(what, self.turns.take(name, true).await, &request).await.0;
+                if timed.result.is_ok() {
+                    self.turns.serve_one_at_a_time();
+                }
+            }
+            Some(Doubt::Disturbed) => {
+                self.turns.serve_one_at_a_time();
+                timed.result =
+                    Err(Fault::ours("another tool may have blocked or crashed its server; it is next called alone"));
+            }
         }
-        self.turns.serve_one_at_a_time();
-        self.attempt(self.turns.take(true).await, &request).await.0
+        self.turns.note_outcome(name, timed.result.as_ref().is_err_and(|fault| fault.reason == Reason::Timeout));
+        timed
     }
 
-    async fn attempt<T, F>(&self, turn: Turn<'_>, request: &impl Fn(Arc<Connection>, bool) -> F) -> (Timed<T>, bool)
+    async fn attempt<T, F>(
+        &self,
+        what: &str,
+        mut turn: Turn<'_>,
+        request: &impl Fn(Arc<Connection>, bool) -> F,
+    ) -> (Timed<T>, Option<Doubt>)
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, RpcError>>,
     {
         let (connection, is_new) = match self.connection().await {
             Ok(found) => found,
-            Err(fault) => return (Timed { result: Err(fault), latency: Duration::ZERO }, false),
+            Err(fault) => return (Timed { result: Err(fault), latency: Duration::ZERO }, None),
         };
-        let timed = Timed::of(request(connection.clone(), is_new)).await;
+        let started = Instant::now();
+        let result = turn.run(request(connection.clone(), is_new)).await;
+        let has_expired = matches!(result, Err(RpcError::Expired(_)));
+        let timed = Timed { result: result.map_err(|error| tools::fault_of(error, what)), latency: started.elapsed() };
         let session = &connection.session;
         let was_disturbed = match timed.result.as_ref().map_err(|fault| fault.reason) {
+            _ if has_expired => return (timed, Some(Doubt::Expired)),
             Err(Reason::Timeout) if session.is_responsive().await => turn.may_have_queued(),
             Err(Reason::Timeout) => {
                 session.close().await;
@@ -137,7 +186,7 @@ impl McpServer {
                 false
             }
         };
-        (timed, was_disturbed)
+        (timed, was_disturbed.then_some(Doubt::Disturbed))
     }
 
     /// The live connection, and whether it was made just now.
@@ -153,59 +202,19 @@ impl McpServer {
         if let Some((fault, _)) = state.failure.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Err(fault.clone());
         }
-        match self.connect(state.era).await {
-            Ok((connection, era)) => {
+        let connected = self.closed.run_until_cancelled(self.connector.connect(state.era)).await;
+        match connected.unwrap_or_else(|| Err(Fault::ours("the server is no longer watched"))) {
+            Ok(connection) => {
                 let connection = Arc::new(connection);
-                *state = State { connection: Some(connection.clone()), era: Some(era), ..State::default() };
+                *state = State { era: Some(connection.era), connection: Some(connection.clone()), ..State::default() };
                 Ok((connection, true))
             }
             Err(fault) => {
-                // Whatever kept it from starting, no parameters did.
-                let fault = if fault.blame == Blame::Monitor { fault } else { fault.blaming(Blame::Skill) };
-                state.backoff = (2 * state.backoff).max(FIRST_BACKOFF).min(self.longest_backoff);
-                state.failure = Some((
-                    fault.clone(),
-                    Instant::now()
-                        + fault.retry_after.unwrap_or_default().min(Duration::from_secs(3600)).max(state.backoff),
-                ));
+                state.backoff = (2 * state.backoff).clamp(FIRST_BACKOFF, self.longest_backoff);
+                let wait = fault.retry_after.unwrap_or_default().clamp(state.backoff, LONGEST_RETRY_AFTER);
+                state.failure = Some((fault.clone(), Instant::now() + wait));
                 Err(fault)
             }
         }
-    }
-
-    async fn connect(&self, remembered: Option<Era>) -> Result<(Connection, Era), Fault> {
-        let (error, has_ended) = match self.connect_as(remembered).await {
-            Ok(connected) => return Ok(connected),
-            Err(failed) => failed,
-        };
-        let other_era = match (remembered, &error) {
-            // Upgraded since.
-            (Some(Era::Handshake), RpcError::Refused { .. }) => None,
-            // Some older servers exit at the first word they do not know.
-            (None | Some(Era::Modern), RpcError::Failed(_)) if has_ended => Some(Era::Handshake),
-            _ => return Err(tools::fault_of(error, "the handshake")),
-        };
-        self.connect_as(other_era).await.map_err(|(error, _)| tools::fault_of(error, "the handshake"))
-    }
-
-    /// An error comes with whether the server ended by itself.
-    async fn connect_as(&self, era: Option<Era>) -> Result<(Connection, Era), (RpcError, bool)> {
-        let endpoint = self.endpoint.as_ref().map_err(Fault::ours);
-        let session = endpoint.and_then(Session::open).map_err(|fault| (fault.into(), false))?;
-        let start = async {
-            let era = session.greet(era).await?;
-            Ok((tools::list(&session, self.start_timeout).await?, era))
-        };
-        let started = tokio::time::timeout(self.start_timeout, start).await;
-        if let Ok(Ok((listing, era))) = started {
-            return Ok((Connection { session, listing: RwLock::new(Arc::new(listing)) }, era));
-        }
-        let has_ended = session.is_closed();
-        let last_words = session.close().await;
-        let error = started.ok().and_then(Result::err).unwrap_or_else(|| {
-            let summary = format!("the server did not start within {}", text::duration(self.start_timeout));
-            Fault::new(Reason::Timeout, summary).with_evidence_of(last_words).into()
-        });
-        Err((error, has_ended))
     }
 }

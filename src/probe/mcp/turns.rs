@@ -1,26 +1,45 @@
 //! Who may talk to a server when. Requests overlap until the server shows that it cannot keep them apart.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, Semaphore, SemaphorePermit};
 
 /// Many servers work on one request at a time, where more would only queue and be measured as latency.
-const AT_ONCE: u32 = 4;
+const AT_ONCE: usize = 4;
+/// A request that takes longer gives its place to another, so that hanging tools keep no others out.
+const PLACE_KEPT: Duration = Duration::from_millis(500);
+/// After this many answers with no tool hanging, requests may overlap again.
+const SERIAL_FOR: u32 = 200;
 
 pub struct Turns {
     places: Semaphore,
-    is_serial: AtomicBool,
-    taken: AtomicU64,
-    running: AtomicU64,
+    company: RwLock<()>,
+    /// Requests that may hang line up here before they ask to be alone, so that others wait for one of them at most.
+    doubtful: Semaphore,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    taken: u64,
+    running: u64,
     /// The latest turn that got its answer.
-    answered: AtomicU64,
+    answered: u64,
+    /// Tools whose last call timed out.
+    hanging: HashSet<String>,
+    serial_for: u32,
 }
 
 impl Default for Turns {
     fn default() -> Self {
-        let places = Semaphore::new(AT_ONCE as usize);
-        Self { places, is_serial: false.into(), taken: 0.into(), running: 0.into(), answered: 0.into() }
+        Self {
+            places: Semaphore::new(AT_ONCE),
+            company: RwLock::default(),
+            doubtful: Semaphore::new(1),
+            tally: Mutex::default(),
+        }
     }
 }
 
@@ -28,39 +47,84 @@ pub struct Turn<'a> {
     turns: &'a Turns,
     number: u64,
     joined_others: bool,
-    _places: Option<SemaphorePermit<'a>>,
+    is_known_to_hang: bool,
+    place: Option<SemaphorePermit<'a>>,
+    _shared: Option<RwLockReadGuard<'a, ()>>,
+    _alone: Option<RwLockWriteGuard<'a, ()>>,
+    _doubtful: Option<SemaphorePermit<'a>>,
 }
 
 impl Turns {
-    pub async fn take(&self, alone: bool) -> Turn<'_> {
-        let needed = if alone || self.is_serial.load(Relaxed) { AT_ONCE } else { 1 };
-        let _places = self.places.acquire_many(needed).await.ok();
-        let joined_others = self.running.fetch_add(1, Relaxed) > 0;
-        Turn { turns: self, number: self.taken.fetch_add(1, Relaxed) + 1, joined_others, _places }
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn take(&self, tool: &str, is_retry: bool) -> Turn<'_> {
+        let is_known_to_hang = self.tally().hanging.contains(tool);
+        let (mut place, mut _shared, mut _alone, mut _doubtful) = (None, None, None, None);
+        if is_retry || self.tally().serial_for > 0 {
+            if is_retry || is_known_to_hang {
+                _doubtful = self.doubtful.acquire().await.ok();
+            }
+            _alone = Some(self.company.write().await);
+        } else {
+            place = self.places.acquire().await.ok();
+            _shared = Some(self.company.read().await);
+        }
+        let mut tally = self.tally();
+        (tally.taken, tally.running) = (tally.taken + 1, tally.running + 1);
+        Turn {
+            turns: self,
+            number: tally.taken,
+            joined_others: tally.running > 1,
+            is_known_to_hang,
+            place,
+            _shared,
+            _alone,
+            _doubtful,
+        }
     }
 
     pub fn serve_one_at_a_time(&self) {
-        self.is_serial.store(true, Relaxed);
+        self.tally().serial_for = SERIAL_FOR;
+    }
+
+    pub fn note_outcome(&self, tool: &str, timed_out: bool) {
+        let mut tally = self.tally();
+        let _ = if timed_out { tally.hanging.insert(tool.to_owned()) } else { tally.hanging.remove(tool) };
+        if tally.hanging.is_empty() {
+            tally.serial_for = tally.serial_for.saturating_sub(1);
+        }
     }
 }
 
 impl Turn<'_> {
+    pub async fn run<T>(&mut self, request: impl Future<Output = T>) -> T {
+        let mut request = std::pin::pin!(request);
+        if let Ok(answer) = tokio::time::timeout(PLACE_KEPT, &mut request).await {
+            return answer;
+        }
+        self.place = None;
+        request.await
+    }
+
     pub fn note_answer(&self) {
-        self.turns.answered.fetch_max(self.number, Relaxed);
+        let mut tally = self.turns.tally();
+        tally.answered = tally.answered.max(self.number);
     }
 
     pub fn had_company(&self) -> bool {
-        self.joined_others || self.turns.taken.load(Relaxed) > self.number
+        self.joined_others || self.turns.tally().taken > self.number
     }
 
     /// It started behind others, and nothing that started later has shown that the server works in parallel.
     pub fn may_have_queued(&self) -> bool {
-        self.joined_others && self.turns.answered.load(Relaxed) < self.number
+        self.joined_others && !self.is_known_to_hang && self.turns.tally().answered < self.number
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.turns.running.fetch_sub(1, Relaxed);
+        self.turns.tally().running -= 1;
     }
 }

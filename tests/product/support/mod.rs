@@ -151,6 +151,18 @@ async fn keep(stream: impl AsyncRead + Unpin, lines: Arc<Mutex<Vec<String>>>) {
     }
 }
 
+/// A server from tests/parts, run by one of the Pythons in the project's folder. Gives it once it listens on `port`.
+pub async fn python_server(project: &Project, python: &str, script: &str, port: u16, argument: &str) -> Running {
+    let mut command = Command::new(part(&format!("{python}/bin/python")));
+    command
+        .arg(repository("tests/parts").join(script))
+        .args([&port.to_string(), argument])
+        .current_dir(project.path(""));
+    let running = Running::start(&mut command);
+    until_listening(port).await;
+    running
+}
+
 /// The example routers, following `url` for `skills`.
 pub fn routers(url: &str, skills: &[&str]) -> [Running; 2] {
     let rust = Path::new(env!("CARGO_BIN_EXE_skillwatch")).with_file_name("examples/router");

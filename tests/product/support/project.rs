@@ -27,11 +27,14 @@ impl Ran {
 
     /// One entry of `probe --json`.
     pub fn result(&self, skill: &str) -> Value {
-        let results = self.json()["results"].as_array().unwrap().clone();
-        results
+        self.results()
             .into_iter()
             .find(|result| result["skill"] == skill)
             .unwrap_or_else(|| panic!("no {skill} in {}", self.stdout))
+    }
+
+    pub fn results(&self) -> Vec<Value> {
+        self.json()["results"].as_array().unwrap().clone()
     }
 
     /// `verdict` is like `pass` or `fail auth`.

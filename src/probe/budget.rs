@@ -1,0 +1,69 @@
+//! `max_calls_per_day`: a limit that holds over any 24 hours, and across restarts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::check::Fault;
+use crate::spec::CallLimit;
+
+/// Calls are counted in quarters of an hour, and one is kept until its whole quarter is a day old.
+const SLOT_MS: i64 = 900_000;
+const SLOTS_A_DAY: i64 = 96;
+
+/// Calls by slot since the Unix epoch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Calls(BTreeMap<i64, u32>);
+
+type Recorder = Box<dyn Fn(&str, &Calls) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Budget {
+    spent: Mutex<HashMap<String, Calls>>,
+    record: Option<Recorder>,
+}
+
+impl Budget {
+    /// `record` is told of each call before it is made.
+    pub fn new(spent: HashMap<String, Calls>, record: impl Fn(&str, &Calls) + Send + Sync + 'static) -> Self {
+        Self { spent: Mutex::new(spent), record: Some(Box::new(record)) }
+    }
+
+    /// Counts one call against every limit, or against none if any is reached.
+    pub fn spend(&self, limits: &[CallLimit], now: i64) -> Result<(), Fault> {
+        let (mut spent, slot) = (self.spent.lock().unwrap_or_else(PoisonError::into_inner), now / SLOT_MS);
+        for CallLimit { scope, per_day } in limits {
+            let Calls(calls) = spent.entry(scope.clone()).or_default();
+            calls.retain(|then, _| slot - then <= SLOTS_A_DAY);
+            if calls.values().sum::<u32>() >= *per_day {
+                return Err(Fault::ours(format!("the `max_calls_per_day` of {per_day} for {scope} is used up")));
+            }
+        }
+        for CallLimit { scope, .. } in limits {
+            let calls = spent.entry(scope.clone()).or_default();
+            *calls.0.entry(slot).or_default() += 1;
+            self.record.iter().for_each(|record| record(scope, calls));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_24_hours_hold_more_than_the_limit_and_calls_resume(gaps in prop::collection::vec(0..7_200_000_i64, 1..200)) {
+            const DAY_MS: i64 = 86_400_000;
+            let (budget, limits) = (Budget::default(), [CallLimit { scope: "a".into(), per_day: 5 }]);
+            let times: Vec<_> = gaps.iter().scan(0, |now, gap| { *now += gap; Some(*now) }).collect();
+            let made: Vec<_> = times.iter().filter(|now| budget.spend(&limits, **now).is_ok()).collect();
+            prop_assert!(made.len() >= times.len().min(5) && made.windows(6).all(|six| six[5] - six[0] > DAY_MS));
+            prop_assert!(budget.spend(&limits, times[times.len() - 1] + DAY_MS + SLOT_MS).is_ok());
+        }
+    }
+}

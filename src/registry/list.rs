@@ -1,0 +1,66 @@
+//! Asks a source for its list.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{files, skill_folder};
+use crate::check::{Fault, Observation, Verdict};
+use crate::probe::Prober;
+use crate::spec::{Listing, Location, Origin, Source, openapi, parse_data, remote};
+use crate::wire::Reason;
+
+const LARGEST_LIST: usize = 32 << 20;
+
+pub async fn list(source: &Source, prober: &Prober) -> (Observation, Option<Arc<Listing>>) {
+    match ask(source, prober).await {
+        // No latency is given: a first listing comes with the server's start.
+        Ok(listing) => (Verdict::Pass.into(), Some(listing)),
+        Err(fault) => (fault.verdict(&prober.redactor).into(), None),
+    }
+}
+
+async fn ask(source: &Source, prober: &Prober) -> Result<Arc<Listing>, Fault> {
+    let origin = source.origin.clone().map_err(Fault::ours)?;
+    let limit = source.start_timeout().0;
+    let fetched = match &origin {
+        Origin::Server(_) => return prober.server(&source.name)?.list().await,
+        Origin::OpenApi { document: location, .. } | Origin::Registry { list: location, .. } => match location {
+            Location::Url(call) => Some(prober.fetch(call, LARGEST_LIST, limit).await?),
+            Location::Command(call) => Some(prober.run(call, LARGEST_LIST, limit).await?),
+            Location::File(_) => None,
+        },
+        Origin::SkillFolder { .. } => None,
+    };
+    let read = move || match fetched {
+        Some(body) => interpret(&origin, &String::from_utf8_lossy(&body)),
+        None => read_local(&origin).unwrap_or_else(|| Err("it is not on this machine".into())),
+    };
+    let listing = tokio::task::spawn_blocking(read).await.map_err(|error| Fault::ours(error.to_string()))?;
+    listing.map(Arc::new).map_err(|why| Fault::new(Reason::Error, why))
+}
+
+/// The list of a source that is only files here. It calls nothing.
+pub fn read_local(origin: &Origin) -> Option<Result<Listing, String>> {
+    let cannot_read = |path: &Path, error| format!("cannot read {}: {error}", path.display());
+    match origin {
+        Origin::OpenApi { document: Location::File(path), .. } => {
+            Some(files::read(path).map_err(|error| cannot_read(path, error)).and_then(|text| interpret(origin, &text)))
+        }
+        Origin::SkillFolder { folder, .. } => {
+            Some(skill_folder::list(folder).map_err(|error| cannot_read(folder, error)))
+        }
+        _ => None,
+    }
+}
+
+fn interpret(origin: &Origin, text: &str) -> Result<Listing, String> {
+    let data: Value = parse_data(text)?;
+    match origin {
+        Origin::OpenApi { api, .. } => {
+            openapi::listing(&data, &api.headers.keys().map(String::as_str).collect::<Vec<_>>())
+        }
+        _ => remote::listing(&data),
+    }
+}

@@ -1,0 +1,151 @@
+//! Client configs, registries and folders of SKILL.md.
+
+use crate::support::*;
+
+fn odd_entry() -> Value {
+    json!({"command": python(), "args": [repository("tests/parts/odd_mcp.py")], "env": {"SERVICE": "inline0123456789token"}})
+}
+
+#[tokio::test]
+async fn init_from_a_client_config_copies_no_token_and_the_daemon_follows_the_file() {
+    let project = Project::empty();
+    project.write("server.json", json!({"tools": {"a": {"do": "echo_env"}}}).to_string());
+    project.write("client.json", json!({"mcpServers": {"one": odd_entry()}}).to_string());
+    assert_has(project.run(&["init", "--from", "client.json"]).await.stdout, "1 server: one");
+    assert!(!project.read("skillwatch.yaml").contains("inline0123"));
+    assert_has(project.run(&["validate"]).await.stdout, "288  for each tool that is safe to call; listed every 60 s");
+    assert_eq!(project.probe().await.result("one/a")["output"]["SERVICE"], "[redacted]");
+
+    let ports = format!("listen: 127.0.0.1:{}\nnats: {{port: {}}}\n", project.web_port, project.nats_port);
+    project.write("skillwatch.yaml", project.read("skillwatch.yaml") + &ports);
+    let daemon = project.start().await;
+    daemon.until_is("one/a", "normal").await;
+    project.write("client.json", "{\"mcpServers\": {");
+    daemon.until_it_says("stay as they were").await;
+    assert_eq!(daemon.record("one/a").await["status"], "normal");
+
+    project.write("client.json", json!({"mcpServers": {"two": odd_entry()}}).to_string());
+    daemon.until_is("two/a", "normal").await;
+    assert_eq!(daemon.record("one/a").await, Value::Null);
+    until("the old server to end", async || {
+        daemon.children().iter().filter(|(_, command)| command.contains("odd_mcp")).count() == 1
+    })
+    .await;
+}
+
+fn listed() -> Value {
+    json!([
+        {"name": "track_parcel", "version": "1.2.0", "timeout": 5.0, "permission": "read_only", "checks": ["has(output.ok)"],
+         "parameters": {"parcel_id": {"type": "string", "pattern": "^\\d{12}$", "required": true}}},
+        {"type": "function", "function": {"name": "quote", "parameters": {"required": ["grams"], "properties": {"grams": {"type": "integer"}}}}},
+        {"name": "cancel_parcel"},
+    ])
+}
+
+#[tokio::test]
+async fn a_registry_is_called_through_its_template_and_keeps_its_last_good_list() {
+    let http = Http::start().await;
+    http.answer("list", 200, listed());
+    let project = Project::new(json!([]));
+    let mut source = json!({"registry": format!("{}/list", http.url), "call": {"http": {"url": format!("{}/run/{{name}}", http.url)}}});
+    project.configure(json!({"sources": {"team": source}}));
+    let ran = project.probe().await;
+    ran.expect("track_parcel", "pass", "");
+    ran.expect("quote", "skipped side_effects", "`sources: {team: {tools: {quote: {permission: read_only}}}}`");
+    assert_eq!(http.seen("run").iter().map(|seen| &*seen.uri).collect::<Vec<_>>(), ["/run/track_parcel"]);
+
+    source["permission"] = "read_only".into();
+    project.configure(json!({"sources": {"team": source}}));
+    let daemon = project.start().await;
+    daemon.until_is("quote", "normal").await;
+    daemon.until_is("cancel_parcel", "unknown side_effects").await;
+    assert_eq!(daemon.record("track_parcel").await["version"], "1.2.0");
+
+    http.answer("list", 200, json!({"error": "busy"}));
+    daemon.until_it_says("the source team keeps its last list").await;
+    http.until_called_again("list", 12).await;
+    daemon.stop().await;
+    let daemon = project.start().await;
+    http.until_called_again("run", 4).await;
+    assert_eq!(daemon.history("quote").await, ["normal"]);
+
+    http.answer("list", 200, json!({"skills": [listed()[0]]}));
+    daemon.until_is("quote", "faulty removed").await;
+}
+
+#[tokio::test]
+async fn a_registry_cannot_run_a_command_read_a_variable_or_grant_itself_a_call() {
+    let project = Project::empty().with_env("HIDDEN", "hidden-value");
+    let list = json!([
+        {"name": "own_call", "permission": "read_only", "call": {"command": ["touch", "hacked"]}, "params": {"a": "${HIDDEN}", "b": "${file:list.json}"}},
+        {"name": "x; touch hacked", "permission": "read_only"},
+        {"name": "--hacked", "permission": "read_only"},
+        {"name": "writer", "permission": "write", "allow_side_effects": true, "params": {}},
+        {"name": "unsaid", "params": {}},
+    ]);
+    project.write("list.json", list.to_string());
+    project.configure(json!({"sources": {"team": {"registry": ["cat", "list.json"], "call": {"command": ["sh", "-c", "echo {name} >> called; cat"]}}}}));
+    let ran = project.probe().await;
+    assert_eq!(ran.result("own_call")["output"], json!({"a": "${HIDDEN}", "b": "${file:list.json}"}));
+    ["x; touch hacked", "--hacked"].iter().for_each(|name| ran.expect(name, "skipped no_call", "not a plain word"));
+    ["writer", "unsaid"].iter().for_each(|name| ran.expect(name, "skipped side_effects", ""));
+    assert_eq!((project.read("called"), project.path("hacked").exists()), ("own_call\n".into(), false));
+
+    project.configure(
+        json!({"sources": {"team": {"registry": ["cat", "list.json"], "call": {"http": {"url": "http://{name}/"}}}}}),
+    );
+    assert_has(project.run(&["validate"]).await.stdout, "a placeholder cannot be part of the host");
+}
+
+#[tokio::test]
+async fn skill_folders_are_validated_fingerprinted_and_called_if_there_is_a_call() {
+    let project = Project::empty();
+    let good = "---\nname: pdf\ndescription: Use when: there is a PDF\n---\nRun [it](run.sh).\n";
+    project.write("skills/pdf/SKILL.md", good);
+    project.write("skills/pdf/run.sh", "echo 1");
+    project.write("skills/team/bare/SKILL.md", "# No front matter");
+    let probe = async || project.run(&["probe", "--json", "--from", "skills"]).await;
+    let ran = probe().await;
+    ran.expect("pdf", "skipped no_call", "well-formed");
+    ran.expect("bare", "fail schema", "no front matter");
+
+    let fingerprint = ran.result("pdf")["fingerprint"].clone();
+    project.write("skills/pdf/SKILL.md", format!("\u{feff}{}", good.replace('\n', "\r\n")));
+    assert!(fingerprint.is_string() && probe().await.result("pdf")["fingerprint"] == fingerprint);
+    project.write("skills/pdf/run.sh", "echo 2");
+    assert_ne!(probe().await.result("pdf")["fingerprint"], fingerprint);
+
+    project
+        .configure(json!({"sources": {"mine": {"skill_md": "skills", "call": {"command": ["sh", "{path}/run.sh"]}}}}));
+    assert_eq!(project.probe().await.result("pdf")["output"], 2);
+    assert_has(project.run(&["validate"]).await.stdout, "skills/team/bare/SKILL.md:1: error:");
+}
+
+#[tokio::test]
+async fn mistakes_in_sources_are_reported_with_their_lines() {
+    let project = Project::empty();
+    project.write(
+        "skillwatch.yaml",
+        "servers:
+  both:
+    command: [x]
+    url: http://127.0.0.1:1
+  neither: {tools: {a: {intervall: 1s}}}
+sources:
+  api: {openapi: gone.yaml, env: {A: b}}
+  client: {mcp_confg: x.json}
+",
+    );
+    let ran = project.run(&["validate"]).await;
+    for expected in [
+        ":4: error: under `servers`, `url` does not go with `command`",
+        ":5: error: a server needs",
+        "did you mean `interval`?",
+        ":7: error: cannot read gone.yaml",
+        "`env` does not go with `openapi`",
+        "did you mean `mcp_config`?",
+        "6 errors",
+    ] {
+        assert_has(&ran.stdout, expected);
+    }
+}
