@@ -35,18 +35,31 @@ need_nats_server() {
     rm -r "$work"
 }
 
-# A virtual environment called $1, with what pip's remaining arguments ask for. It is made again when they change.
+# The Python that runs the linters, the test servers and the example router. It is made again when its list changes.
 need_python() {
-    local folder=$parts/$1 stamp
-    shift
-    stamp=$*
-    [ "$1" != -r ] || stamp=$(cat "$2")
-    [ "$(cat "$folder/stamp" 2>/dev/null)" = "$stamp" ] && return
+    cmp --silent tests/parts/requirements.txt "$parts/python/stamp" && return
     need_package python3-venv python3 -c 'import ensurepip'
+    echo "Installing the Python packages" >&2
+    python3 -m venv --clear "$parts/python"
+    "$parts/python/bin/pip" install --quiet --disable-pip-version-check -r tests/parts/requirements.txt
+    cp tests/parts/requirements.txt "$parts/python/stamp"
+}
+
+# A further virtual environment called $1, with the packages that follow.
+need_venv() {
+    local folder=$parts/$1
+    shift
+    [ "$(cat "$folder/stamp" 2>/dev/null)" = "$*" ] && return
     echo "Installing $*" >&2
-    python3 -m venv --clear "$folder"
-    "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
-    echo "$stamp" >"$folder/stamp"
+    python3 -m venv --clear --without-pip "$folder"
+    "$parts/python/bin/pip" --python "$folder/bin/python" install --quiet --disable-pip-version-check "$@"
+    echo "$*" >"$folder/stamp"
+}
+
+# One release of a Python package without what it depends on, for a PYTHONPATH.
+need_release() {
+    [ -d "$parts/releases/$1" ] && return
+    "$parts/python/bin/pip" install --quiet --disable-pip-version-check --no-deps --target "$parts/releases/$1" "$1"
 }
 
 # A folder called $1, with the npm packages that follow.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-/// One line with no control or direction-changing characters, cut to `max_chars`.
+/// One line with no control, invisible or direction-changing characters, cut to `max_chars`.
 pub fn one_line(text: &str, max_chars: usize) -> String {
     let mut line = String::new();
     let spaced = text
@@ -23,7 +23,7 @@ pub fn one_line(text: &str, max_chars: usize) -> String {
 
 pub fn is_unprintable(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}')
+        || matches!(c, '\u{200b}' | '\u{2060}' | '\u{e0000}'..='\u{e007f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// The lower-case words of an identifier or a sentence: `getUser_ID` is get, user, id.

@@ -127,6 +127,25 @@ pub struct Change {
     pub severity: Severity,
     pub path: String,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}
+
+impl Change {
+    /// The longest `before` or `after`, which keeps an event far below a NATS message's limit.
+    const LONGEST_SIDE: usize = 1500;
+
+    pub fn new(severity: Severity, path: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { severity, path: path.into(), message: message.into(), before: None, after: None }
+    }
+
+    #[must_use]
+    pub fn between(self, before: &str, after: &str) -> Self {
+        let [before, after] = [before, after].map(|side| Some(side.chars().take(Self::LONGEST_SIDE).collect()));
+        Self { before, after, ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{Reason, Record, Status};
+use crate::wire::{Change, DriftEvent, Reason, Record, Severity, Status};
 
 /// Stored as JSON: fields may be added, and none renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,15 +15,18 @@ use crate::wire::{Reason, Record, Status};
 pub struct Told {
     /// The skills that people believe to be faulty or degraded.
     pub skills: BTreeMap<String, Status>,
+    /// Drifts that are still to be told. Unlike a status, a drift would not come up again after a restart.
+    pub untold: BTreeMap<String, DriftEvent>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub skill: String,
-    /// `None` when the skill is no longer watched.
+    /// `None` when the skill is no longer watched, or when only `changes` are news.
     pub record: Option<Record>,
     /// What people were told before.
     pub was: Option<Status>,
+    pub changes: Vec<Change>,
 }
 
 impl Notice {
@@ -41,7 +44,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(told: Told, group_wait_ms: i64) -> Self {
-        Self { group_wait_ms, told, news: BTreeMap::new(), due: None }
+        Self { group_wait_ms, due: (!told.untold.is_empty()).then_some(0), told, news: BTreeMap::new() }
     }
 
     pub fn told(&self) -> &Told {
@@ -69,10 +72,36 @@ impl Policy {
         if record.map(|record| record.status).filter(|status| *status >= Status::Degraded) == was {
             self.news.remove(skill);
         } else {
-            self.news.insert(skill.to_owned(), Notice { skill: skill.to_owned(), record: record.cloned(), was });
+            self.news.insert(
+                skill.to_owned(),
+                Notice { skill: skill.to_owned(), record: record.cloned(), was, changes: Vec::new() },
+            );
         }
+        self.set_due(now);
+    }
+
+    /// False if it is not worth a mail: only what breaks callers or steers the model is.
+    pub fn handle_drift(&mut self, now: i64, drift: &DriftEvent) -> bool {
+        let steers = |change: &Change| {
+            change.path == "/description"
+                || change.path.starts_with("/annotations")
+                || change.message.starts_with("description:")
+        };
+        if !drift.changes.iter().any(|change| change.severity == Severity::Breaking || steers(change)) {
+            return false;
+        }
+        let earlier = self.told.untold.remove(&drift.record.skill).map(|earlier| earlier.changes).unwrap_or_default();
+        let mut changes = [earlier, drift.changes.clone()].concat();
+        crate::drift::tidy(&mut changes);
+        self.told.untold.insert(drift.record.skill.clone(), DriftEvent { record: drift.record.clone(), changes });
+        self.set_due(now);
+        true
+    }
+
+    fn set_due(&mut self, now: i64) {
         let latest = now + self.group_wait_ms;
-        self.due = (!self.news.is_empty()).then(|| self.due.map_or(latest, |due| due.min(latest)));
+        self.due = (!self.news.is_empty() || !self.told.untold.is_empty())
+            .then(|| self.due.map_or(latest, |due| due.min(latest)));
     }
 
     pub fn poll_timeout(&self) -> Option<i64> {
@@ -82,13 +111,17 @@ impl Policy {
     /// What to mail now, the worst first. From here on it counts as told.
     pub fn poll_notices(&mut self, now: i64) -> Option<Vec<Notice>> {
         self.due.take_if(|due| *due <= now)?;
-        let mut notices: Vec<_> = std::mem::take(&mut self.news).into_values().collect();
-        for notice in &notices {
+        for notice in self.news.values() {
             match notice.trouble() {
                 Some(status) => self.told.skills.insert(notice.skill.clone(), status),
                 None => self.told.skills.remove(&notice.skill),
             };
         }
+        for (skill, DriftEvent { changes, .. }) in std::mem::take(&mut self.told.untold) {
+            let only_changed = || Notice { skill: skill.clone(), record: None, was: None, changes: Vec::new() };
+            self.news.entry(skill.clone()).or_insert_with(only_changed).changes = changes;
+        }
+        let mut notices: Vec<_> = std::mem::take(&mut self.news).into_values().collect();
         notices.sort_by_key(|notice| std::cmp::Reverse(notice.trouble()));
         Some(notices)
     }
@@ -133,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_restart_repeats_nothing_and_not_knowing_is_no_recovery() {
-        let told = Told { skills: [("a".to_owned(), Degraded)].into() };
+        let told = Told { skills: [("a".to_owned(), Degraded)].into(), ..Told::default() };
         assert_eq!(mails(told, &[(0, "a", Unknown), (50, "a", Degraded), (100, "a", Normal)]), ["130: a normal"]);
     }
 }

@@ -17,6 +17,7 @@ const SUBJECT_CHARS: usize = 120;
 /// How the subject counts it, and how a sentence says it.
 fn words_for(notice: &Notice) -> (&'static str, &'static str) {
     match notice.record.as_ref().map(|record| (record.status, record.reason)) {
+        None if notice.was.is_none() => ("changed", "has changed"),
         Some((Status::Faulty, _)) => ("faulty", "is faulty"),
         Some((Status::Degraded, _)) => ("degraded", "is degraded"),
         None | Some((_, Some(Reason::Disabled | Reason::Draft | Reason::NoCall))) => {
@@ -40,6 +41,7 @@ pub fn render(id: String, now: i64, node: &str, notices: &[Notice]) -> Result<Ma
             "is_trouble": notice.trouble().is_some(),
             "status": record.status,
             "was": notice.was,
+            "changes": notice.changes,
             "reason": record.reason,
             "message": record.message,
             "since": record.since.format("%Y-%m-%d %H:%M:%S UTC").to_string(),

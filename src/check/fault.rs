@@ -113,6 +113,14 @@ impl Fault {
         Self { summary: format!("{part}: {}", self.summary), ..self }
     }
 
+    /// What the skill itself said, secrets and all.
+    pub fn evidence(&self) -> &str {
+        match &self.evidence {
+            Evidence::None => "",
+            Evidence::Head(text) | Evidence::Tail(text) => text,
+        }
+    }
+
     /// One safe line. Secrets go before anything is cut, so that no part of one is left.
     pub fn message(&self, redactor: &Redactor) -> String {
         let summary = redactor.line(&self.summary, SUMMARY_CHARS);

@@ -11,20 +11,28 @@ mod schema;
 mod tone;
 
 pub use fault::{Blame, Fault};
-pub use fingerprint::fingerprint;
+pub use fingerprint::{fingerprint, remove_matches};
 pub use observation::{Detail, Failure, Observation, Outcome, ProbeResult, Verdict};
 pub use redact::{Redactor, URL_COMPONENT};
 pub use reply::{Output, Reply, without_lone_surrogates};
+pub use schema::type_of;
 use serde_json::Value;
 pub use tone::{Tone, prose_in, reason_in};
 
-use crate::spec::{Case, Skill};
+use crate::spec::{Case, Schema, Skill};
 use crate::wire::Reason;
 
 /// Opens a reply. An envelope that reports an error is a failure, whatever the transport said.
 pub fn open(skill: &Skill, reply: Reply) -> Result<Output, Fault> {
     let mut output = Output::parse(reply)?;
-    if skill.envelope {
+    // A record whose own status is "error", as its server's schema describes it.
+    let is_record = |schema: &Schema| {
+        schema.property("id").is_some()
+            && schema.property("data").is_none()
+            && schema.validator.is_valid(output.value())
+    };
+    if skill.envelope && !(skill.contract.describes_envelope && skill.contract.output.as_deref().is_some_and(is_record))
+    {
         if let Some(error) = envelope::error_in(output.value()) {
             return Err(Fault::refusal(Reason::Error, "the skill answered with an error").with_head(error));
         }

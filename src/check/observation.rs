@@ -94,7 +94,11 @@ pub struct Observation {
     pub verdict: Verdict,
     /// The mean over the calls made.
     pub latency_ms: Option<f64>,
+    /// All that differs now, and the same again if any of it has not been announced.
     pub changes: Vec<Change>,
+    pub news: Vec<Change>,
+    /// Something differs that another probe should confirm.
+    pub wants_confirmation: bool,
     /// Only when someone is waiting to read it.
     pub detail: Option<Box<Detail>>,
 }
@@ -104,11 +108,31 @@ pub struct Detail {
     pub params: Option<Value>,
     pub output: Option<Value>,
     pub fingerprint: Option<String>,
+    /// For each case that gave an output: its parameters, whether they were generated, and the output.
+    pub samples: Vec<(Value, bool, Value)>,
+}
+
+impl Observation {
+    /// Adds what differs in the skill's declaration, which holds whether or not it was called.
+    pub fn take_in_contract(&mut self, changes: Vec<Change>, drift: Option<String>) {
+        if let (Verdict::Pass | Verdict::Skipped(_), Some(drift)) = (&self.verdict, drift) {
+            self.verdict = Verdict::Drift(drift);
+        }
+        self.changes.extend(changes);
+        crate::drift::tidy(&mut self.changes);
+    }
 }
 
 impl From<Verdict> for Observation {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, latency_ms: None, changes: Vec::new(), detail: None }
+        Self {
+            verdict,
+            latency_ms: None,
+            changes: Vec::new(),
+            news: Vec::new(),
+            wants_confirmation: false,
+            detail: None,
+        }
     }
 }
 
@@ -130,7 +154,7 @@ pub struct ProbeResult {
 
 impl ProbeResult {
     pub fn new(skill: &str, observation: &Observation) -> Self {
-        let Detail { params, output, fingerprint } = observation.detail.as_deref().cloned().unwrap_or_default();
+        let Detail { params, output, fingerprint, .. } = observation.detail.as_deref().cloned().unwrap_or_default();
         Self {
             skill: skill.to_owned(),
             outcome: observation.verdict.outcome(),

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::spec::Secrets;
+use crate::spec::{REDACTED, Secrets, is_credential_field};
 use crate::text::one_line;
 
 /// All but the characters that RFC 3986 leaves unreserved.
@@ -105,14 +105,23 @@ impl Redactor {
             Value::String(text) => self.text(text).into(),
             Value::Number(number) if self.finds_secret_in(&number.to_string()) => self.text(&number.to_string()).into(),
             Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
-            Value::Object(fields) => fields.iter().map(|(key, value)| (self.text(key), self.value(value))).collect(),
+            Value::Object(fields) => {
+                let field = |(key, value): (&String, &Value)| match self.value(value) {
+                    // A skill's own secrets, which it was never given by us.
+                    Value::String(text) if is_credential_field(key) && !text.is_empty() && *value == text => {
+                        (self.text(key).into_owned(), REDACTED.into())
+                    }
+                    value => (self.text(key).into_owned(), value),
+                };
+                fields.iter().map(field).collect()
+            }
             other => other.clone(),
         }
     }
 
     /// The start of a value, as JSON.
     pub fn preview(&self, value: &Value) -> String {
-        self.line(&value.to_string(), PREVIEW_CHARS)
+        self.line(&self.value(value).to_string(), PREVIEW_CHARS)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The bytes of a successful call, and the value they stand for.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::Value;
 use serde_json::error::Category;
@@ -63,6 +64,11 @@ impl Output {
 
     pub fn size(&self) -> usize {
         self.body.len()
+    }
+
+    /// Of the reply's bytes. Only for comparing within this process.
+    pub fn quick_hash(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.body)
     }
 }
 

@@ -7,35 +7,48 @@ use crate::wire::Reason;
 /// A long text that merely opens like an error is more likely a document.
 const LONGEST_ERROR: usize = 2000;
 const OPENING_CHARS: usize = 200;
+const LONGEST_REMARK: usize = 160;
+/// Whole words at the start of a text.
 const ERROR_OPENINGS: &[&str] = &[
     "error",
+    "an error",
     "exception",
     "failed",
     "failure",
     "fatal",
-    "invalid ",
+    "invalid",
     "unable to",
     "could not",
     "couldn't",
-    "cannot ",
-    "unknown ",
-    "错误",
-    "失败",
+    "cannot",
+    "can't",
+    "unknown",
+    "unsupported",
+    "unauthorized",
+    "forbidden",
+    "sorry",
 ];
+/// Anywhere in the first line.
+const ERROR_MARKS: &[&str] =
+    &["error:", "error -", "exception:", "error occurred", "failed with", "错误:", "错误：", "失败:", "失败："];
+/// Data can hold these too, so they count only in a short remark.
 const ERROR_PHRASES: &[&str] = &[
-    "error:",
-    "server error",
-    "service unavailable",
-    "bad gateway",
-    "error -",
-    "exception:",
     "not found",
     "no such ",
     "does not exist",
+    "doesn't exist",
     "access denied",
     "permission denied",
+    "must be ",
+    "is required",
+    "not supported",
+    "server error",
+    "service unavailable",
+    "bad gateway",
+    "不存在",
 ];
 const AUTH_PHRASES: &[&str] = &[
+    "403 forbidden",
     "unauthorized",
     "unauthenticated",
     "authentication failed",
@@ -60,6 +73,7 @@ const AUTH_PHRASES: &[&str] = &[
 const RATE_PHRASES: &[&str] = &["too many requests", "rate limit", "rate_limit", "ratelimit"];
 const CONNECT_PHRASES: &[&str] = &[
     "econnrefused",
+    "connection attempts failed",
     "connection refused",
     "could not connect",
     "failed to connect",
@@ -91,7 +105,7 @@ impl Tone {
                     .any(|error| !is_blank(error) && !error.is_number());
                 let others = || fields.iter().filter(|(key, _)| !key.starts_with("error")).map(|(_, value)| value);
                 let has_structure = others().any(|value| (value.is_array() || value.is_object()) && !is_blank(value));
-                if has_error && !has_structure && fields.len() <= 4 {
+                if has_error && !has_structure && fields.len() <= 4 && !fields.contains_key("id") {
                     Self::Error
                 } else if fields.is_empty() || (!has_structure && others().any(Value::is_array)) {
                     Self::Empty
@@ -109,8 +123,15 @@ impl Tone {
             text.lines().next().unwrap_or_default().chars().take(OPENING_CHARS).collect::<String>().to_lowercase();
         let opening = opening.trim_start_matches(|c: char| !c.is_alphanumeric());
         let says_none = opening.starts_with("no ") && !opening.starts_with("no such") && text.len() <= OPENING_CHARS;
-        let says_error = ERROR_OPENINGS.iter().any(|start| opening.starts_with(start))
-            || ERROR_PHRASES.iter().any(|phrase| opening.contains(phrase));
+        let opens_with =
+            |start: &&str| opening.strip_prefix(start).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
+        // A line that starts with an id is a record, whatever it goes on to say.
+        let is_record =
+            opening.split(' ').next().is_some_and(|word| word.contains(char::is_numeric) && word.ends_with(':'));
+        let is_remark = text.len() <= LONGEST_REMARK && !text.contains('\n') && !is_record;
+        let says_error = ERROR_OPENINGS.iter().any(opens_with)
+            || (!is_record && ERROR_MARKS.iter().any(|mark| opening.contains(mark)))
+            || (is_remark && ERROR_PHRASES.iter().any(|phrase| opening.contains(phrase)));
         if matches!(text, "" | "[]" | "{}" | "null" | "None") || says_none {
             Self::Empty
         } else if opening.starts_with("traceback (") || (says_error && text.len() <= LONGEST_ERROR) {
@@ -151,6 +172,19 @@ mod tests {
         check(
             Tone::Error,
             json!(["Database error: no such table", {"content": "a: Error - EISDIR"}, {"error": "bad id"}]),
+        );
+        check(
+            Tone::Error,
+            json!([
+                "Table 'test' doesn't exist.",
+                "Query failed with OperationalError",
+                "An error occurred: x",
+                "Unsupported currency"
+            ]),
+        );
+        check(
+            Tone::Data,
+            json!(["Errors in the last 24h: 3", "INC-1: Checkout returns 404 Not Found", {"id": 1, "error": "out of memory"}]),
         );
         check(
             Tone::Empty,

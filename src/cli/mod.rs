@@ -8,8 +8,10 @@ mod init;
 mod junit;
 mod logs;
 mod look;
+mod pin;
 mod probe;
 mod results;
+mod round;
 mod status;
 mod validate;
 mod watch;
@@ -61,6 +63,14 @@ enum Command {
     Status(status::Options),
     /// Follow status over NATS, as a router would
     Watch(watch::Options),
+    /// Write contracts and behaviour to skillwatch.lock, for `probe` and the daemon to hold skills to
+    Pin(pin::Options),
+    /// Tell the daemon that a drift from the learned baseline is intended
+    Accept {
+        /// Skills, servers, or patterns with *
+        #[arg(value_name = "SKILL", required = true)]
+        skills: Vec<String>,
+    },
     /// Send a test mail and show the server's answer
     AlertTest,
     #[command(name = process::REAPER_COMMAND, hide = true)]
@@ -105,9 +115,24 @@ async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Run => daemon::run(&config.path()?, stop_signal()?, None).await.map(|()| Exit::Fine),
         Command::Status(options) => status::run(&config, &options).await,
         Command::Watch(options) => watch::run(&config, &options).await,
+        Command::Pin(options) => pin::run(&config.path()?, &options).await,
+        Command::Accept { skills } => tell_daemon(&config, &control::Request::Accept(skills)).await,
         Command::AlertTest => alert_test::run(&config.path()?).await,
         Command::Reap => Ok(Exit::Fine),
     }
+}
+
+async fn tell_daemon(config: &Config, request: &control::Request) -> anyhow::Result<Exit> {
+    let control::Answer::Done(lines) = control::ask(&config.state_dir()?, request).await? else {
+        anyhow::bail!("the daemon answered something else")
+    };
+    for (is_done, line) in &lines {
+        anstream::println!(
+            "{} {line}",
+            if *is_done { look::paint(look::GOOD, '✓') } else { look::paint(look::BAD, '✗') }
+        );
+    }
+    Ok(if lines.iter().all(|(is_done, _)| *is_done) { Exit::Fine } else { Exit::Failed })
 }
 
 fn report(error: &anyhow::Error, is_daemon: bool) -> Exit {

@@ -1,24 +1,18 @@
 //! `skillwatch probe`.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
-use futures_util::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
+use super::round::Round;
 use super::{Config, Exit, adhoc, junit, print_json, results, stop_signal};
 use crate::check::{Outcome, ProbeResult};
 use crate::daemon::control::{self, Answer, Request};
-use crate::probe::{Budget, Learned, Order, Prober};
-use crate::publish::link;
 use crate::registry::{Registry, Target};
-use crate::spec::Call;
 
 #[derive(Args)]
 pub struct Options {
@@ -61,9 +55,9 @@ pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
     } else {
         let registry = options.adhoc.registry()?.map_or_else(|| config.path().map(|path| Registry::load(&path)), Ok)?;
         let registry = options.params.iter().fold(registry.usable()?, Registry::with_secrets_in);
-        let mut prober = registry.prober(&Prober::new(Budget::default()));
-        let probed = stop_signal()?.run_until_cancelled(probe_here(&registry, &mut prober, options)).await;
-        prober.close().await;
+        let mut round = Round::new(&registry)?;
+        let probed = stop_signal()?.run_until_cancelled(probe_here(&mut round, options)).await;
+        round.close().await;
         let Some(results) = probed else { return Ok(Exit::Inconclusive) };
         results?
     };
@@ -86,9 +80,8 @@ pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
     })
 }
 
-async fn probe_here(registry: &Registry, prober: &mut Prober, options: &Options) -> anyhow::Result<Vec<ProbeResult>> {
-    let progress = progress_bar()?;
-    let mut targets = registry.survey(prober, &options.skills).await.map_err(|why| anyhow!(why))?;
+async fn probe_here(round: &mut Round<'_>, options: &Options) -> anyhow::Result<Vec<ProbeResult>> {
+    let mut targets = round.survey(&options.skills).await.map_err(|why| anyhow!(why))?;
     if let Some(params) = &options.params {
         match &mut targets[..] {
             [Target::Skill(skill, _)] => *skill = Arc::new(skill.with_params(params.clone())),
@@ -96,41 +89,10 @@ async fn probe_here(registry: &Registry, prober: &mut Prober, options: &Options)
             _ => bail!("--params is for one skill; name it, as in `skillwatch probe orders --params …`"),
         }
     }
-    if targets
+    let observations = round.probe(&targets.iter().collect::<Vec<_>>()).await;
+    Ok(targets
         .iter()
-        .any(|target| matches!(target, Target::Skill(skill, _) if matches!(skill.call, Some(Call::Nats { .. }))))
-    {
-        prober.nats = link::connect(&registry.settings).await.map_err(|error| format!("{error:#}"));
-    }
-
-    let limits = registry.settings.concurrency;
-    let places = |target: &Target| (target.plan().target.clone(), Semaphore::new(limits.per_target.get() as usize));
-    let (places, prober): (HashMap<_, _>, &Prober) = (targets.iter().map(places).collect(), prober);
-    progress.set_length(targets.len() as u64);
-    progress.set_style(ProgressStyle::with_template("{spinner} probing {bar:30} {pos}/{len} {elapsed}")?);
-    let probe = async |target: &Target| {
-        let observation = match target {
-            Target::Settled(_, observation) => observation.clone(),
-            Target::Skill(skill, family) => {
-                let _place = places[&skill.plan.target].acquire().await;
-                prober
-                    .probe(Order { skill, family: family.as_deref(), is_demanded: true }, &mut Learned::default())
-                    .await
-            }
-        };
-        progress.inc(1);
-        ProbeResult::new(&target.plan().id, &observation)
-    };
-    let mut results: Vec<_> =
-        stream::iter(&targets).map(probe).buffer_unordered(limits.total.get() as usize).collect().await;
-    results.sort_by(|a, b| a.skill.cmp(&b.skill));
-    Ok(results)
-}
-
-/// Drawn only on a terminal, and wiped when dropped.
-fn progress_bar() -> anyhow::Result<ProgressBar> {
-    let progress =
-        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} starting servers {elapsed}")?);
-    progress.enable_steady_tick(Duration::from_millis(100));
-    Ok(progress.with_finish(indicatif::ProgressFinish::AndClear))
+        .zip(observations)
+        .map(|(target, observation)| ProbeResult::new(&target.plan().id, &observation))
+        .collect())
 }

@@ -22,6 +22,12 @@ pub fn print(results: &[ProbeResult], is_verbose: bool, took: Duration) {
         [look::outcome(result.outcome), result.skill.clone(), latency, look::why(result.reason, &result.message)]
     };
     println!("{}", look::table(["RESULT", "SKILL", ">TIME", "WHY"], worst_first.iter().map(row)));
+    for result in worst_first.iter().filter(|result| !result.changes.is_empty()) {
+        let rows = result.changes.iter().map(|change| {
+            [format!("  {}", look::severity(change.severity)), change.path.clone(), change.message.clone()]
+        });
+        println!("\n{}\n{}", paint(look::STRONG, &result.skill), look::table(["", "", ""], rows));
+    }
     if is_verbose {
         worst_first
             .iter()

@@ -136,13 +136,14 @@ fn strip(probes: &[ProbeRow]) -> String {
     probes.iter().rev().map(mark).collect()
 }
 
-fn event_row(EventRow { record, changes }: &EventRow) -> [String; 3] {
+fn event_row(EventRow { record, changes, accepted_at }: &EventRow) -> [String; 3] {
     if changes.is_empty() {
         return [look::local_time(record.at), look::status(record.status), look::why(record.reason, &record.message)];
     }
-    let lines: Vec<_> = changes
+    let mut lines: Vec<_> = changes
         .iter()
         .map(|change| format!("{} {}: {}", look::severity(change.severity), change.path, change.message))
         .collect();
+    lines.extend(accepted_at.map(|at| format!("accepted at {}", look::local_time(at))));
     [look::local_time(record.at), paint(look::WARNING, "~ different"), lines.join("\n")]
 }

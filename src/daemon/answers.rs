@@ -1,5 +1,7 @@
 //! Answers to commands and to the HTTP API.
 
+use std::sync::Arc;
+
 use chrono::DateTime;
 use tokio::sync::oneshot;
 
@@ -7,7 +9,7 @@ use super::catalog::Work;
 use super::control::{Answer, DaemonReport, Overview, Query, Request, SkillReport};
 use super::core::Core;
 use crate::registry::select;
-use crate::spec::{Cadence, Skill};
+use crate::spec::{Cadence, Plan, Skill};
 use crate::store::History;
 use crate::text;
 
@@ -21,7 +23,15 @@ impl Core {
                 Err(why) => why,
             },
             Request::Probe(patterns) => match self.select(&patterns) {
-                Ok(ids) => return self.demand(ids, reply),
+                Ok(plans) => return self.demand(plans, reply),
+                Err(why) => why,
+            },
+            Request::Accept(patterns) => match self.select(&patterns) {
+                Ok(plans) => {
+                    let done = self.accept(&plans);
+                    self.carry_out_effects();
+                    return drop(reply.send(Answer::Done(done)));
+                }
                 Err(why) => why,
             },
         };
@@ -46,15 +56,14 @@ impl Core {
         Overview { skills: self.engine.records(self.clock.now()), daemon }
     }
 
-    fn select(&self, patterns: &[String]) -> Result<Vec<String>, String> {
-        let plans = self.engine.published_plans();
-        Ok(select(plans.collect(), patterns)?.into_iter().map(|plan| plan.id.to_string()).collect())
+    fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Plan>>, String> {
+        Ok(select(self.engine.published_plans().collect(), patterns)?.into_iter().cloned().collect())
     }
 
     fn skill_report(&self, name: &str) -> Result<SkillReport, String> {
         let Some((record, factors)) = self.engine.record(self.clock.now(), name) else {
             let matches = self.select(&[name.to_owned()])?;
-            return Err(format!("name one skill, such as {}", matches.first().map_or("", String::as_str)));
+            return Err(format!("name one skill, such as {}", matches.first().map_or("", |plan| &plan.id)));
         };
         let (about, metadata) = match self.catalog.work.get(name) {
             Some(Work::Skill(skill, _)) => (about(skill), skill.metadata.clone()),
@@ -77,12 +86,12 @@ impl Core {
         });
     }
 
-    fn demand(&mut self, ids: Vec<String>, reply: oneshot::Sender<Answer>) {
+    fn demand(&mut self, plans: Vec<Arc<Plan>>, reply: oneshot::Sender<Answer>) {
         let mut results = Vec::new();
-        for id in ids {
+        for id in plans.iter().map(|plan| &plan.id) {
             let (sender, result) = oneshot::channel();
-            self.engine.handle_demand(self.clock.now(), &id);
-            self.waiting.entry(id.into()).or_default().push(sender);
+            self.engine.handle_demand(self.clock.now(), id);
+            self.waiting.entry(id.clone()).or_default().push(sender);
             results.push(result);
         }
         tokio::spawn(async move {

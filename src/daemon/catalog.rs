@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::probe::{Family, Learned};
+use crate::probe::{Family, Learned, SharedLearning};
 use crate::registry::{Known, Registry};
 use crate::spec::{Listing, Plan, Skill, Source};
 
@@ -23,8 +23,7 @@ pub struct Difference {
 pub struct Catalog {
     pub registry: Registry,
     pub work: HashMap<Arc<str>, Work>,
-    /// Only for skills that have taught something.
-    pub learned: HashMap<String, Learned>,
+    pub learned: HashMap<Arc<str>, SharedLearning>,
     /// By listing id.
     pub known: HashMap<String, Known>,
     members: HashMap<String, Vec<Arc<str>>>,
@@ -32,6 +31,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(registry: Registry, learned: HashMap<String, Learned>, known: HashMap<String, Known>) -> Self {
+        let learned = learned.into_iter().map(|(id, learned)| (id.into(), SharedLearning::new(learned))).collect();
         Self { registry, work: HashMap::new(), learned, known, members: HashMap::new() }
     }
 
@@ -59,6 +59,23 @@ impl Catalog {
         }
         self.known.insert(id, known);
         Some(self.regroup(source))
+    }
+
+    /// Drops the note that `id` was removed from its source. Gives that source.
+    pub fn forget_removed(&mut self, id: &str) -> Option<(Arc<Source>, Difference)> {
+        let source = self
+            .registry
+            .sources
+            .iter()
+            .find(|source| {
+                self.members
+                    .get(&source.listing_id())
+                    .is_some_and(|members| members.iter().any(|member| **member == *id))
+            })?
+            .clone();
+        self.known.get_mut(&source.listing_id())?.removed.remove(id.strip_prefix(&source.prefix)?)?;
+        let difference = self.regroup(&source);
+        Some((source, difference))
     }
 
     fn regroup(&mut self, source: &Arc<Source>) -> Difference {

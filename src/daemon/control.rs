@@ -32,6 +32,7 @@ pub enum Request {
     Skill(String),
     /// Names or patterns; none means all.
     Probe(Vec<String>),
+    Accept(Vec<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub enum Answer {
     Overview(Overview),
     Skill(Box<SkillReport>),
     Probe(Vec<ProbeResult>),
+    /// For each thing asked: whether it was done, and a sentence on it.
+    Done(Vec<(bool, String)>),
     Refused(String),
 }
 

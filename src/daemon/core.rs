@@ -13,12 +13,12 @@ use super::clock::Clock;
 use crate::alert::{self, Mail, Outbox, Policy, Route};
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::{Effect, Engine, Job, State};
-use crate::probe::{Learned, McpServer, Order, Prober};
+use crate::probe::{McpServer, Order, Prober};
 use crate::publish::Publisher;
-use crate::registry;
-use crate::spec::Listing;
+use crate::spec::{Listing, Source};
 use crate::store::{ProbeRow, Store, Write};
-use crate::wire::{Record, Status};
+use crate::wire::{Record, Severity, Status};
+use crate::{drift, registry};
 
 /// A small fleet is stored every second, and a large one in turns. A change of status is stored at once.
 const STATES_SAVED_PER_TICK: usize = 100;
@@ -49,7 +49,6 @@ pub struct Core {
 pub struct Finished {
     job: Job,
     observation: Observation,
-    learned: Option<Learned>,
     listing: Option<Arc<Listing>>,
 }
 
@@ -72,7 +71,7 @@ impl Core {
         let difference = self.catalog.rebuild();
         self.apply(difference);
         let Catalog { work, known, learned, .. } = &mut self.catalog;
-        learned.retain(|id, _| work.contains_key(id.as_str()));
+        learned.retain(|id, _| work.contains_key(id));
         for (id, _) in known.extract_if(|id, _| !work.contains_key(id.as_str())) {
             self.store.write(Write::Listing(id, None));
         }
@@ -94,6 +93,21 @@ impl Core {
         }
     }
 
+    fn apply_listing(&mut self, source: &Source, difference: Difference) {
+        let id = source.listing_id();
+        let known = self.catalog.known.get(&id).map(|known| known.without_secrets(&self.prober.redactor));
+        self.store.write(Write::Listing(id, known));
+        self.apply(difference);
+    }
+
+    /// False if it is still watched, as the config names it.
+    pub fn forget_removed(&mut self, id: &str) -> bool {
+        if let Some((source, difference)) = self.catalog.forget_removed(id) {
+            self.apply_listing(&source, difference);
+        }
+        !self.catalog.work.contains_key(id)
+    }
+
     fn apply(&mut self, Difference { plans, removed }: Difference) {
         for id in removed {
             self.engine.handle_removal(&id);
@@ -102,7 +116,8 @@ impl Core {
             self.troubles.remove(&*id);
             self.store.write(Write::Forget(id));
         }
-        self.engine.handle_plans(self.clock.now(), plans, |id| self.saved_states.remove(id));
+        self.engine.handle_plans(self.clock.now(), plans.iter().cloned(), |id| self.saved_states.remove(id));
+        plans.iter().for_each(|plan| self.review_contract(&plan.id));
     }
 
     /// When [`Core::advance`] next has something to do.
@@ -132,25 +147,26 @@ impl Core {
     }
 
     pub fn save_states(&mut self, most: usize) {
-        for (id, state) in std::iter::from_fn(|| self.engine.poll_unsaved()).take(most) {
-            self.store.write(Write::State(id, Box::new(state)));
+        for id in std::iter::from_fn(|| self.engine.poll_unsaved()).take(most).collect::<Vec<_>>() {
+            self.queue_state(&id);
         }
     }
 
     fn start(&mut self, job: Job) {
         let (prober, work) = (self.prober.clone(), self.catalog.work.get(&job.plan.id).cloned());
-        let before = self.catalog.learned.get(&*job.plan.id).cloned().unwrap_or_default();
+        let (learned, lock) =
+            (self.catalog.learned.get(&job.plan.id).cloned().unwrap_or_default(), self.catalog.registry.lock.clone());
         if job.plan.writes {
             // If the daemon dies now, the next one must know that this call was made.
             self.writes_under_way += 1;
             self.save_state(&job.plan.id);
         }
         self.probes.spawn(async move {
-            let (mut learned, mut listing, is_demanded) = (before.clone(), None, job.is_demanded());
+            let (mut listing, pin, is_demanded) = (None, lock.skills.get(&*job.plan.id), job.is_demanded());
             let probe = async {
                 match &work {
                     Some(Work::Skill(skill, family)) => {
-                        prober.probe(Order { skill, family: family.as_deref(), is_demanded }, &mut learned).await
+                        prober.probe(Order { skill, family: family.as_deref(), pin, is_demanded }, &learned).await
                     }
                     Some(Work::Listing(source)) => {
                         let (observation, listed) = Box::pin(registry::list(source, &prober)).await;
@@ -163,11 +179,11 @@ impl Core {
             let crashed =
                 |_| Verdict::Inconclusive("skillwatch crashed while probing it; please report that".into()).into();
             let observation = AssertUnwindSafe(probe).catch_unwind().await.unwrap_or_else(crashed);
-            Finished { job, observation, learned: (learned != before).then_some(learned), listing }
+            Finished { job, observation, listing }
         });
     }
 
-    pub fn finish(&mut self, Finished { job, observation, learned, listing }: Finished) {
+    pub fn finish(&mut self, Finished { job, mut observation, listing }: Finished) {
         let (now, id, is_demanded) = (self.clock.now(), job.plan.id.clone(), job.is_demanded());
         self.writes_under_way -= usize::from(job.plan.writes);
         if !self.engine.handle_observation(now, job, &observation) {
@@ -188,18 +204,14 @@ impl Core {
             id.clone(),
             ProbeRow { at: now, outcome: outcome.to_string(), latency_ms: observation.latency_ms, message },
         ));
-        if let Some(learned) = learned {
-            self.store.write(Write::Learned(id.clone(), Box::new(learned.without_secrets(&self.prober.redactor))));
-            self.catalog.learned.insert(id.to_string(), learned);
-        }
         if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
             && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
         {
-            let known = self.catalog.known.get(&*id).map(|known| known.without_secrets(&self.prober.redactor));
-            self.store.write(Write::Listing(id.to_string(), known));
-            self.apply(difference);
+            self.apply_listing(&source, difference);
         }
         if is_demanded {
+            let (changes, drift) = self.engine.contract_drift(&id);
+            observation.take_in_contract(changes, drift);
             // Whoever asked may look at the status next.
             self.carry_out_effects();
             self.waiting
@@ -228,6 +240,11 @@ impl Core {
                 Effect::Refresh(record) => self.policy.handle_record(now, &record),
                 Effect::Drift(drift) => {
                     let skill = drift.record.skill.clone();
+                    let what = drift::summary(&drift.changes, Severity::Compatible).unwrap_or_default();
+                    tracing::info!(skill, "{skill} changed: {what}");
+                    if self.policy.handle_drift(now, &drift) {
+                        self.store.write(Write::Mail(Vec::new(), self.policy.told().clone()));
+                    }
                     self.store.write(Write::Drift(Box::new(drift)));
                     self.save_state(&skill);
                 }
@@ -236,11 +253,17 @@ impl Core {
         }
     }
 
-    fn save_state(&self, id: &str) {
+    fn queue_state(&self, id: &str) {
         if let Some(state) = self.engine.state(id) {
-            self.store.write(Write::State(id.into(), Box::new(state.clone())));
-            self.store.flush();
+            let learned =
+                self.catalog.learned.get(id).map(|learned| learned.lock().without_secrets(&self.prober.redactor));
+            self.store.write(Write::State(id.into(), Box::new((state.clone(), learned.unwrap_or_default()))));
         }
+    }
+
+    pub fn save_state(&self, id: &str) {
+        self.queue_state(id);
+        self.store.flush();
     }
 
     /// With nobody to tell, news waits, so that it is told once there is somebody.

@@ -6,6 +6,7 @@ mod catalog;
 mod clock;
 pub mod control;
 mod core;
+mod drift;
 mod nats;
 
 use std::collections::{BTreeMap, HashMap};

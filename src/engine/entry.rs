@@ -11,7 +11,7 @@ use super::pace::Pace;
 use super::score::Factors;
 use crate::check::{Failure, Verdict};
 use crate::spec::{Cadence, Plan, Role};
-use crate::wire::{FORMAT_VERSION, Lifecycle, Reason, Record, Status};
+use crate::wire::{Change, FORMAT_VERSION, Lifecycle, Reason, Record, Status};
 
 /// The most extra probes that may be owed. Each lengthens the routine interval by a sixtieth until it is repaid.
 const MOST_DEBT: f64 = 60.0;
@@ -36,8 +36,8 @@ pub struct State {
     /// No probe before then: the skill asked for that.
     pub(super) not_before: i64,
     pub(super) last_started: Option<i64>,
-    /// Identifies the changes last announced.
-    pub(super) announced: Vec<u32>,
+    /// How its declaration breaks with its pin or baseline, if it does.
+    pub(super) contract_drift: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,8 @@ pub struct Entry {
     pub published_score: Option<u8>,
     pub probes_since_scored: u8,
     pub is_unsaved: bool,
+    /// How its declaration differs from its pin or baseline.
+    pub contract_changes: Vec<Change>,
 }
 
 impl Entry {
@@ -89,6 +91,7 @@ impl Entry {
             published_score: None,
             probes_since_scored: 0,
             is_unsaved: false,
+            contract_changes: Vec::new(),
         }
     }
 
@@ -115,6 +118,7 @@ impl Entry {
             (Some(Reason::Disabled), _) => (Status::Unknown, Some(Reason::Disabled)),
             (Some(reason @ (Reason::Removed | Reason::Schema)), _) => (Status::Faulty, Some(reason)),
             (_, Some(failure)) => (Status::Faulty, Some(failure.reason)),
+            _ if self.state.contract_drift.is_some() => (Status::Degraded, Some(Reason::Drift)),
             (Some(reason), None) => (Status::Unknown, Some(reason)),
             (None, None) => health.assess(now),
         }
@@ -184,6 +188,9 @@ impl Entry {
         let message = match (&self.plan.hold, &self.state.server_outage) {
             (Some(hold), _) if Some(hold.reason) == *reason => hold.message.clone(),
             (_, Some(failure)) => format!("its server is down: {}", failure.message),
+            _ if let Some(drift) = self.state.contract_drift.as_ref().filter(|_| *status == Status::Degraded) => {
+                format!("its declaration changed: {drift}")
+            }
             _ => health.explain(*reason, &self.plan),
         };
         let record = Record {

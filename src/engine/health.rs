@@ -38,6 +38,7 @@ pub struct Health {
     is_over_limit: bool,
     /// What drifted, and the clean probes since.
     drift: Option<(String, u8)>,
+    wants_confirmation: bool,
     last_failure: Option<Failure>,
     /// Why the last probe gave no evidence, if it gave none.
     obstacle: Option<Hold>,
@@ -48,7 +49,7 @@ pub struct Health {
 impl Health {
     /// `at` is when the probe started.
     pub fn observe(&mut self, at: i64, observation: &Observation, is_routine: bool, plan: &Plan, pace: Pace) {
-        self.obstacle = None;
+        (self.obstacle, self.wants_confirmation) = (None, observation.wants_confirmation);
         match &observation.verdict {
             Verdict::Skipped(hold) => {
                 // It can be reached again, and with no working parameters no pass would ever say so.
@@ -107,6 +108,14 @@ impl Health {
         }
     }
 
+    /// What the skill does now is meant: its drift, and a lasting change in its latency.
+    pub fn accept(&mut self) {
+        self.drift = None;
+        if self.latency.slow.is_flagged || self.latency.jitter.is_flagged {
+            self.latency = Latency::default();
+        }
+    }
+
     pub fn end_outage_if_passing(&mut self) {
         self.loss.is_faulty &= self.loss.passes_in_a_row() == 0;
     }
@@ -139,8 +148,11 @@ impl Health {
                 false => latest > limit,
             })
         };
-        let is_unsettled =
-            self.loss.is_mending() || self.latency.wants_another_look() || drift_is_clearing || crosses_limit();
+        let is_unsettled = self.loss.is_mending()
+            || self.latency.wants_another_look()
+            || drift_is_clearing
+            || self.wants_confirmation
+            || crosses_limit();
         (is_unsettled && !self.loss.is_faulty).then_some(Urge::Other)
     }
 

@@ -157,12 +157,12 @@ impl Engine {
         self.effects.pop_front()
     }
 
-    /// The state that has waited longest to be stored.
-    pub fn poll_unsaved(&mut self) -> Option<(Arc<str>, State)> {
+    /// The skill whose state has waited longest to be stored.
+    pub fn poll_unsaved(&mut self) -> Option<Arc<str>> {
         while let Some(key) = self.unsaved.pop_front() {
             if let Some(entry) = self.entries.get_mut(&key) {
                 entry.is_unsaved = false;
-                return Some((entry.plan.id.clone(), entry.state.clone()));
+                return Some(entry.plan.id.clone());
             }
         }
         None
@@ -177,8 +177,8 @@ impl Engine {
         Some((self.signed(record), factors))
     }
 
-    pub fn published_plans(&self) -> impl Iterator<Item = &Plan> {
-        self.entries.values().filter(|entry| entry.is_published()).map(|entry| &*entry.plan)
+    pub fn published_plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.entries.values().filter(|entry| entry.is_published()).map(|entry| &entry.plan)
     }
 
     /// Sorted by name.
@@ -192,6 +192,11 @@ impl Engine {
     /// Routine probes that were skipped because the one before was still waiting or running.
     pub fn missed_probes(&self) -> u64 {
         self.missed_probes
+    }
+
+    fn entry_mut(&mut self, id: &str) -> Option<(Key, &mut Entry)> {
+        let key = *self.keys.get(id)?;
+        Some((key, self.entries.get_mut(&key)?))
     }
 
     fn signed(&self, record: Record) -> Record {

@@ -76,9 +76,7 @@ impl Engine {
 
     /// Probes a skill as soon as it is free. False if there is no such skill.
     pub fn handle_demand(&mut self, now: i64, id: &str) -> bool {
-        let Some((&key, entry)) = self.keys.get(id).and_then(|key| Some((key, self.entries.get_mut(key)?))) else {
-            return false;
-        };
+        let Some((key, entry)) = self.entry_mut(id) else { return false };
         match entry.activity {
             Activity::Idle => self.set_due(key, now, Occasion::Demand),
             Activity::Queued => entry.occasion = Occasion::Demand,

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::check::{Failure, Observation, Verdict};
 use crate::spec::{Cadence, Calendar, Hold, Span};
-use crate::wire::{Change, Reason, Severity, Status};
+use crate::wire::{Reason, Status};
 
 const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
@@ -280,13 +280,14 @@ fn our_own_failures_age_normal_into_unknown_and_leave_faulty_standing() {
 }
 
 #[test]
-fn drift_degrades_and_is_announced_once() {
-    let change = Change { severity: Severity::Changed, path: "/output".into(), message: "other".into() };
-    let drift = Observation { changes: vec![change], ..Verdict::Drift("the output changed".into()).into() };
+fn drift_degrades_until_it_reverts_or_is_accepted() {
+    let drift = |_: &str, _| Verdict::Drift("the output changed".into()).into();
     let mut world = World::settled(each_minute());
-    assert_eq!(world.run(HOUR, |_, _| drift.clone()).story(), ["a degraded drift"]);
-    assert_eq!(world.effects.iter().filter(|(_, effect)| matches!(effect, Effect::Drift(_))).count(), 1);
+    assert_eq!(world.run(HOUR, drift).story(), ["a degraded drift"]);
     assert_eq!(world.run(HOUR, |_, _| pass(300.0)).story(), ["a normal"]);
+    let now = world.run(HOUR, drift).now;
+    world.engine.handle_acceptance(now, "a");
+    assert_eq!(world.record("a").status, Status::Normal);
 }
 
 #[test]

@@ -5,13 +5,11 @@ use super::health::Health;
 use super::{Activity, Effect, Engine, Job, Key, Occasion};
 use crate::check::{Observation, Verdict};
 use crate::spec::{Plan, Role};
-use crate::text::short_hash;
 use crate::wire::{Change, DriftEvent, Reason, Record};
 
 /// A score is worked out at every so many quiet probes, and published when it has moved this far.
 const SCORE_EVERY: u8 = 8;
 const SCORE_STEP: u8 = 4;
-const MOST_ANNOUNCED: usize = 64;
 
 impl Engine {
     /// False if the result was dropped, because the skill was changed or removed while it ran.
@@ -50,7 +48,7 @@ impl Engine {
             self.set_due(key, due, occasion);
         }
         self.settle(now, key, false);
-        self.announce(now, key, &observation.changes);
+        self.announce(now, key, observation.news.clone());
         match &plan.role {
             Role::Listing { .. } if is_down || was_down => {
                 for tool in self.tools.get(&plan.id).cloned().unwrap_or_default() {
@@ -171,25 +169,45 @@ impl Engine {
         }
     }
 
-    /// Each change is announced once for as long as the drift lasts.
-    fn announce(&mut self, now: i64, key: Key, changes: &[Change]) {
-        let Some(state) = self.entries.get_mut(&key).map(|entry| &mut entry.state) else { return };
-        if changes.is_empty() && !state.health.is_drifting() {
-            return state.announced.clear();
-        }
-        let known = state.announced.len();
-        for mark in changes.iter().map(mark_of) {
-            if !state.announced.contains(&mark) && state.announced.len() < MOST_ANNOUNCED {
-                state.announced.push(mark);
-            }
-        }
-        if state.announced.len() > known {
-            self.publish(now, key, |record| Effect::Drift(DriftEvent { record, changes: changes.to_vec() }));
+    fn announce(&mut self, now: i64, key: Key, changes: Vec<Change>) {
+        if !changes.is_empty() {
+            self.publish(now, key, |record| Effect::Drift(DriftEvent { record, changes }));
         }
     }
-}
 
-/// The message is left out: it may quote a value that moves at every probe.
-fn mark_of(change: &Change) -> u32 {
-    short_hash(&format!("{} {}", change.severity, change.path))
+    /// The skill's declaration was reviewed. With `drift`, it is degraded, whether or not it is ever called.
+    pub fn handle_contract(
+        &mut self,
+        now: i64,
+        id: &str,
+        drift: Option<String>,
+        changes: Vec<Change>,
+        news: Vec<Change>,
+    ) {
+        let Some((key, entry)) = self.entry_mut(id) else { return };
+        entry.contract_changes = if drift.is_some() { changes } else { Vec::new() };
+        if std::mem::replace(&mut entry.state.contract_drift, drift) != entry.state.contract_drift {
+            self.settle(now, key, true);
+        }
+        self.announce(now, key, news);
+    }
+
+    pub fn handle_acceptance(&mut self, now: i64, id: &str) {
+        let Some((key, entry)) = self.entry_mut(id) else { return };
+        entry.state.health.accept();
+        entry.state.contract_drift = None;
+        self.settle(now, key, false);
+        // The new baseline should start from what was accepted, and not from whatever comes an interval later.
+        self.hasten(now, key);
+    }
+
+    pub fn is_drifting(&self, id: &str) -> bool {
+        self.state(id).is_some_and(|state| state.contract_drift.is_some() || state.health.is_drifting())
+    }
+
+    /// The standing changes to its declaration, and the sentence on them.
+    pub fn contract_drift(&self, id: &str) -> (Vec<Change>, Option<String>) {
+        let entry = self.keys.get(id).and_then(|key| self.entries.get(key));
+        entry.map(|entry| (entry.contract_changes.clone(), entry.state.contract_drift.clone())).unwrap_or_default()
+    }
 }

@@ -4,13 +4,15 @@ use serde_json::Value;
 
 use super::by_name::{is_path, nouns};
 use crate::check::prose_in;
-use crate::spec::is_secret_name;
+use crate::drift::data_keys;
+use crate::spec::{is_credential_field, is_secret_name};
 
 const MOST_PER_RESULT: usize = 200;
 const MOST_OFFERED: usize = 3;
 const LONGEST_VALUE: usize = 300;
 /// Words that say what kind of handle a value is, and not what it is a handle of.
-const HANDLE_WORDS: &[&str] = &["code", "id", "identifier", "key", "name", "number", "slug", "uid", "uri", "uuid"];
+const HANDLE_WORDS: &[&str] =
+    &["code", "id", "identifier", "key", "login", "name", "number", "slug", "uid", "uri", "uuid"];
 const VERBS: &[&str] = &["all", "by", "describe", "fetch", "find", "get", "list", "read", "search", "show", "with"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +54,7 @@ impl Clues {
             Some(text) => match serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\'', "\"")))
             {
                 Ok(data) => found.add_data(&data, "", &context, folder),
-                Err(_) => text.lines().for_each(|line| found.add_line(line, &context, folder)),
+                Err(_) => found.add_prose(text, &context, folder),
             },
             None => found.add_data(output, "", &context, folder),
         }
@@ -67,7 +69,11 @@ impl Clues {
             Value::Object(fields) => {
                 let kind = ["type", "kind"].iter().filter_map(|key| fields.get(*key)?.as_str()).flat_map(nouns);
                 let context: Vec<_> = context.iter().cloned().chain(nouns(label)).chain(kind.take(2)).collect();
+                let is_data = data_keys(fields);
                 for (key, value) in fields {
+                    if is_data(key) {
+                        self.add(key, "id", &context, None);
+                    }
                     self.add_data(
                         value,
                         key,
@@ -80,18 +86,56 @@ impl Clues {
         }
     }
 
-    /// `name`, `- name`, `[KIND] name` or `label: value, label: value`.
+    fn add_prose(&mut self, text: &str, context: &[String], folder: Option<&str>) {
+        let mut headings = Vec::new();
+        for line in text.lines().map(|line| line.replace("**", "").replace('`', "")) {
+            let Some(row) = line.trim().strip_prefix('|') else {
+                self.add_line(&line, context, folder);
+                continue;
+            };
+            let cells = row.split('|').map(|cell| cell.trim().to_owned());
+            if headings.is_empty() {
+                headings.extend(cells);
+            } else if row.contains(char::is_alphanumeric) {
+                headings.iter().zip(cells).for_each(|(heading, cell)| self.add(&cell, heading, context, None));
+            }
+        }
+    }
+
+    /// `name`, `- name`, `[KIND] name`, `label: value, label=value`, `Label: a, b`, and any word that looks like an id.
     fn add_line(&mut self, line: &str, context: &[String], folder: Option<&str>) {
         let line = line.trim().trim_start_matches(['-', '*', '•']).trim();
+        let line =
+            line.split_once(". ").filter(|(number, _)| number.parse::<u16>().is_ok()).map_or(line, |(_, rest)| rest);
+        let tidy = |value: &str| value.trim_matches([' ', '\'', '"']).to_owned();
         if let Some((kind, rest)) = line.strip_prefix('[').and_then(|line| line.split_once("] ")) {
             self.add(rest.split("  ").next().unwrap_or(rest), kind, context, folder);
         } else if line.contains(": ") {
-            for (label, value) in line.split([',', '(', ')', '|']).filter_map(|part| part.split_once(": ")) {
-                self.add(value.trim_matches([' ', '\'', '"']), label, context, None);
+            let mut label = "";
+            for part in line.split([',', '(', ')', '|']) {
+                let value;
+                (label, value) = part.split_once(": ").unwrap_or((label, part));
+                self.add(&tidy(value), label, context, None);
             }
+        } else if line.contains('=') {
+            line.split([' ', ','])
+                .filter_map(|part| part.split_once('='))
+                .for_each(|(label, value)| self.add(&tidy(value), label, context, None));
         } else if !line.ends_with(':') && (line.starts_with('/') || line.split(' ').count() <= 3) {
             self.add(line, "", context, folder);
         }
+        let words = line.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c));
+        let is_id = |word: &&str| {
+            word.contains(char::is_numeric)
+                && (word.starts_with('#')
+                    || word.contains(char::is_alphabetic) && word.len() > 2
+                    || line.strip_prefix(word).is_some_and(|rest| rest.starts_with(':')))
+        };
+        words
+            .filter(is_id)
+            .take(1)
+            .filter(|_| folder.is_none())
+            .for_each(|id| self.add(id.trim_start_matches('#'), "id", context, None));
     }
 
     fn add(&mut self, value: &str, label: &str, context: &[String], folder: Option<&str>) {
@@ -103,7 +147,7 @@ impl Clues {
         if self.0.len() == MOST_PER_RESULT || !(1..=LONGEST_VALUE).contains(&value.len()) || value.contains('\n') {
             return;
         }
-        if !is_secret_name(label) && !may_hold_secrets {
+        if !is_credential_field(label) && !may_hold_secrets {
             let is_absolute = value.starts_with('/');
             let value = match folder {
                 Some(folder) if !is_absolute && folder != "." => format!("{}/{value}", folder.trim_end_matches('/')),
@@ -112,6 +156,10 @@ impl Clues {
             let is_path = is_absolute || folder.is_some();
             self.0.push(Clue { value, label: nouns(label), context: context.to_vec(), is_path });
         }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {

@@ -8,13 +8,13 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 
-pub use by_name::singular;
+pub use by_name::{nouns, singular};
 pub use clues::Clues;
 use flatten::{Flat, Flattener};
 pub use outside::has_made_up_host;
 use serde_json::{Map, Value, json};
 
-use crate::spec::{Schema, is_secret_name};
+use crate::spec::{Schema, is_credential_field};
 use crate::text::words;
 
 pub const MOST_CANDIDATES: usize = 8;
@@ -48,10 +48,13 @@ impl Generator<'_> {
         }
         let mut values = Vec::new();
         for flat in self.flattener.alternatives(schema) {
-            let stated = flat.stated_values().into_iter().filter(|value| !outside::points_outside(value, name));
+            let stated = flat.stated_values().into_iter().filter(|value| !outside::is_risky(value, name));
             let stated: Vec<_> = stated.filter(|value| !value.is_null() || flat.type_name() == "null").collect();
             let made_up = match flat.type_name() {
-                _ if flat.is_closed() => flat.options(),
+                // A choice called `site` or `server` is a label, and no host.
+                _ if flat.is_closed() => {
+                    flat.options().into_iter().filter(|option| !outside::is_risky(option, "")).collect()
+                }
                 "object" => self.objects(&flat, depth),
                 "array" => self.arrays(&flat, name, depth),
                 _ => scalar::values(&flat, name, self),
@@ -79,7 +82,8 @@ impl Generator<'_> {
             columns.push((name.clone(), values));
         }
         let mut optional = Vec::new();
-        for name in flat.property_names().filter(|name| depth == 0 && !required.contains(name) && !is_secret_name(name))
+        for name in
+            flat.property_names().filter(|name| depth == 0 && !required.contains(name) && !is_credential_field(name))
         {
             let schema = flat.property(name);
             let values = self.values(&schema, name, depth + 1);

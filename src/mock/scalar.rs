@@ -25,17 +25,15 @@ pub fn values(flat: &Flat, name: &str, skill: &Generator) -> Vec<Value> {
             let formatted = by_name::for_format(flat.text("format").unwrap_or_default(), name);
             let named = by_name::texts(name, description);
             let made_up = formatted.into_iter().chain(named).map(String::from);
-            let offered =
-                found.into_iter().chain(described).filter(|text| !outside::points_outside(&json!(text), name));
+            let offered = found.into_iter().chain(described).filter(|text| !outside::is_risky(&json!(text), name));
             // A description's example is often invalid or imaginary, so a rule's value comes before its second one.
             let (mut texts, made_up): (Vec<_>, Vec<_>) = (offered.collect(), made_up.collect());
             let rest = texts.split_off(texts.len().min(3));
             texts.extend(made_up.into_iter().chain(rest).chain(matching_pattern(flat, name)));
             if description.is_empty() && texts.is_empty() {
                 // With nothing said of the parameter, what is said of the skill may be about it.
-                let quoted = examples_in(skill.description)
-                    .into_iter()
-                    .filter(|text| !outside::points_outside(&json!(text), name));
+                let quoted =
+                    examples_in(skill.description).into_iter().filter(|text| !outside::is_risky(&json!(text), name));
                 texts.extend(
                     quoted.take(2).chain(by_name::texts("", skill.description).into_iter().take(2).map(String::from)),
                 );
@@ -100,7 +98,7 @@ fn matching_pattern(flat: &Flat, name: &str) -> Vec<String> {
         Ok(text) if !text.contains(char::is_control) => text,
         _ => bytes.into_iter().map(printable).collect(),
     };
-    let mut texts: Vec<_> = samples.map(as_text).filter(|text| !outside::points_outside(&json!(text), name)).collect();
+    let mut texts: Vec<_> = samples.map(as_text).filter(|text| !outside::is_risky(&json!(text), name)).collect();
     texts.sort_by_key(|text| (text.is_empty(), text.chars().filter(|c| !c.is_alphanumeric()).count()));
     texts
 }

@@ -70,6 +70,10 @@ fn no_value_points_at_a_real_host() {
         ("url", json!({"type": "string", "default": "https://news.ycombinator.com/"})),
         ("target", json!({"type": "string", "description": "e.g. 8.8.8.8 or github.com", "examples": ["10.0.0.1:22"]})),
         ("to", json!({"type": "string", "format": "email", "examples": ["ceo@corp.example.org"]})),
+        (
+            "target",
+            json!({"type": "string", "examples": ["intranet.acme.nl", "postgres://db:5432/x", "db:5432", "DELETE FROM orders.d"]}),
+        ),
         ("hosts", json!({"type": "array", "items": {"type": "string"}, "examples": [["db1"]]})),
         ("link", json!({"type": "string", "pattern": "^https?://.+$"})),
     ];
@@ -101,6 +105,19 @@ fn real_names_come_from_arguments_and_listings() {
     assert_eq!(best("get_order", "id", "integer"), 71);
     assert_eq!(best("track", "order_id", "integer"), 71);
     assert_eq!(best("get_customer", "customer_id", "string"), "C9");
+}
+
+#[test]
+fn ids_are_found_in_the_usual_ways_of_listing_them() {
+    let listings = json!([
+        "- **Title** (id: `n_8f3a`)", "**ID:** n_8f3a", "- n_8f3a: Title", "[n_8f3a] Title", "n_8f3a - A longer title here",
+        "1. Title (n_8f3a)", "id=n_8f3a title=x", "| id | title |\n|---|---|\n| n_8f3a | x |", "Notes: n_8f3a, n_2", {"n_8f3a": {"title": "x"}},
+    ]);
+    for listing in listings.as_array().unwrap() {
+        let mut clues = Clues::default();
+        clues.harvest("list_notes", &json!({}), listing);
+        assert_eq!(tried("get_note", "note_id", &json!({"type": "string"}), &clues)[0], "n_8f3a", "{listing}");
+    }
 }
 
 fn satisfiable_schema() -> impl Strategy<Value = Value> {

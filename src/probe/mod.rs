@@ -2,32 +2,51 @@
 
 mod budget;
 mod command;
+mod family;
 mod guess;
 pub mod http;
 mod mcp;
 mod nats;
+mod observe;
 pub mod process;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use budget::{Budget, Calls};
-pub use guess::{Family, Guess};
+pub use family::Family;
+pub use guess::Guess;
 use http::Web;
 pub use mcp::McpServer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::check::{self, Detail, Fault, Observation, Output, Redactor, Reply, Verdict};
+use crate::drift::{Memory, Pin};
 use crate::spec::{Call, CommandCall, HttpCall, Skill};
-use crate::wire::{Change, Reason, Severity};
+use crate::wire::Reason;
 
 /// What probing has taught about one skill. Stored as JSON: fields may be added, and none renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Learned {
     pub guess: Guess,
+    pub memory: Memory,
+}
+
+/// Shared between a skill's probe and the commands that concern it. Nobody holds it across a wait.
+#[derive(Clone, Default)]
+pub struct SharedLearning(Arc<Mutex<Learned>>);
+
+impl SharedLearning {
+    pub fn new(learned: Learned) -> Self {
+        Self(Arc::new(Mutex::new(learned)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Learned> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Learned {
@@ -65,9 +84,11 @@ struct Attempt {
 }
 
 /// A probe to make.
+#[derive(Clone, Copy)]
 pub struct Order<'a> {
     pub skill: &'a Skill,
     pub family: Option<&'a Family>,
+    pub pin: Option<&'a Pin>,
     /// Someone asked for it and will read the result, so it gets a [`Detail`].
     pub is_demanded: bool,
 }
@@ -100,7 +121,8 @@ impl Prober {
         Self { nats, ..self.clone() }
     }
 
-    pub async fn probe(&self, Order { skill, family, is_demanded }: Order<'_>, learned: &mut Learned) -> Observation {
+    pub async fn probe(&self, order: Order<'_>, learned: &SharedLearning) -> Observation {
+        let Order { skill, family, pin, is_demanded } = order;
         if let Some(hold) = skill.plan.hold.as_ref().filter(|hold| hold.reason != Reason::Draft || !is_demanded) {
             let detail = Detail { fingerprint: skill.contract.fingerprint.clone(), ..Detail::default() };
             return Observation { detail: Some(Box::new(detail)), ..Verdict::from(hold.clone()).into() };
@@ -109,10 +131,16 @@ impl Prober {
         for case in &skill.cases {
             let attempt = match &case.params {
                 Some(params) => self.attempt(skill, params.clone(), case.status).await,
-                None => match Box::pin(self.guess(skill, family, &mut learned.guess)).await {
-                    Ok(attempt) => attempt,
-                    Err(hold) => return Verdict::Skipped(hold).into(),
-                },
+                None => {
+                    let mut guess = learned.lock().guess.clone();
+                    guess.params = pin.and_then(Pin::generated_params).cloned().or(guess.params);
+                    let guessed = Box::pin(self.guess(skill, family, &mut guess)).await;
+                    learned.lock().guess = guess;
+                    match guessed {
+                        Ok(attempt) => attempt,
+                        Err(hold) => return Verdict::Skipped(hold).into(),
+                    }
+                }
             };
             fault = check::judge(
                 skill,
@@ -128,7 +156,7 @@ impl Prober {
                 break;
             }
         }
-        self.observe(skill, &attempts, fault, is_demanded)
+        self.observe(order, &attempts, fault, &mut learned.lock().memory)
     }
 
     pub fn server(&self, name: &str) -> Result<&McpServer, Fault> {
@@ -152,40 +180,6 @@ impl Prober {
     /// Ends every server's process or session in good order.
     pub async fn close(&self) {
         futures_util::future::join_all(self.servers.values().map(|server| server.close())).await;
-    }
-
-    fn observe(&self, skill: &Skill, attempts: &[Attempt], fault: Option<Fault>, is_demanded: bool) -> Observation {
-        let expected = skill.fingerprint.expected.as_ref();
-        let fingerprint = (is_demanded || expected.is_some()).then(|| fingerprint_of(skill, attempts)).flatten();
-        let mut changes = Vec::new();
-        let verdict = match (fault, expected.zip(fingerprint.as_ref())) {
-            (Some(fault), _) if skill.cases.len() > 1 => {
-                fault.during(format_args!("case {}", attempts.len())).verdict(&self.redactor)
-            }
-            (Some(fault), _) => fault.verdict(&self.redactor),
-            (None, Some((expected, got))) if expected != got => {
-                let message = format!("expected fingerprint {expected}, got {got}");
-                changes.push(Change { severity: Severity::Changed, path: "/output".into(), message: message.clone() });
-                Verdict::Drift(format!(
-                    "the output changed: {message}; if that is intended, update `expected_output_hash`"
-                ))
-            }
-            (None, _) => Verdict::Pass,
-        };
-        let shown = if matches!(verdict, Verdict::Fail(_) | Verdict::Inconclusive(_)) {
-            attempts.last()
-        } else {
-            attempts.first()
-        };
-        let detail = shown.filter(|_| is_demanded).map(|shown| Detail {
-            params: Some(self.redactor.value(&shown.params)),
-            output: shown.timed.result.as_ref().ok().map(|output| self.redactor.value(output.value())),
-            fingerprint,
-        });
-        let total: Duration = attempts.iter().map(|attempt| attempt.timed.latency).sum();
-        let was_measured = !total.is_zero() && !matches!(verdict, Verdict::Inconclusive(_));
-        let latency_ms = was_measured.then(|| total.as_secs_f64() * 1e3 / attempts.len() as f64);
-        Observation { verdict, latency_ms, changes, detail: detail.map(Box::new) }
     }
 
     /// One call, with no retry: a retry would hide the very failures that are being looked for.
@@ -218,11 +212,4 @@ impl Prober {
             Call::Mcp { server, tool } => Ok(Box::pin(self.server(server)?.call(tool, params, skill, &pay)).await),
         }
     }
-}
-
-/// `None` unless every case that it covers gave an output.
-fn fingerprint_of(skill: &Skill, attempts: &[Attempt]) -> Option<String> {
-    let output_of = |index: &usize| attempts.get(*index)?.timed.result.as_ref().ok();
-    let outputs: Vec<_> = skill.fingerprint.cases.iter().map(output_of).collect::<Option<_>>()?;
-    (!outputs.is_empty()).then(|| check::fingerprint(&outputs, &skill.fingerprint.ignore))
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::known::likeness;
 use super::{Known, Registry};
+use crate::drift::{Likeness, successor};
 use crate::probe::Family;
 use crate::spec::{Builder, Declared, Endpoint, Entry, Hold, Origin, Plan, Skill, Source, near_miss};
 use crate::wire::Reason;
@@ -21,14 +23,16 @@ impl Registry {
 
     pub(super) fn group_with(&self, builder: &mut Builder, source: &Source, known: Option<&Known>) -> Group {
         let listed = known.iter().flat_map(|known| known.tools.keys().chain(known.removed.keys()));
-        let mut tools: BTreeSet<_> = listed.chain(source.tools.keys()).collect();
+        let pinned = self.lock.skills.iter().filter(|(_, pin)| pin.source.as_ref() == Some(&source.name));
+        let pinned = pinned.filter_map(|(id, _)| id.strip_prefix(&source.prefix));
+        let mut tools: BTreeSet<_> = listed.chain(source.tools.keys()).map(String::as_str).chain(pinned).collect();
         // The user's own manifest wins over a discovered skill of the same name.
         tools.retain(|tool| {
             let id = format!("{}{tool}", source.prefix);
             !self.taken.contains(&id) && id != source.listing_id()
         });
         let mut build = |siblings| {
-            let entry = |tool: &str| Entry { source, declared: look_up(tool, known), siblings };
+            let entry = |tool: &str| Entry { source, declared: self.look_up(source, tool, known), siblings };
             let mut skills: Vec<_> = tools.iter().map(|tool| builder.build_discovered(tool, entry(tool))).collect();
             for (id, written, tool) in self.callers_of(source) {
                 skills.push(builder.build_caller(id, written, entry(tool)));
@@ -51,17 +55,32 @@ impl Registry {
         let listing = Arc::new(builder.listing_plan(source, tools.is_empty()));
         Group { listing, family: Arc::new(Family::new(&skills, arguments)), skills }
     }
-}
 
-fn look_up<'a>(tool: &str, known: Option<&'a Known>) -> Result<&'a Declared, Hold> {
-    let not_yet = || Hold::new(Reason::Pending, "its source has not listed it yet");
-    let known = known.ok_or_else(not_yet)?;
-    known.tools.get(tool).filter(|declared| !declared.is_withheld).ok_or_else(|| {
-        if !known.is_complete || known.tools.contains_key(tool) {
-            return not_yet();
+    fn look_up<'a>(&self, source: &Source, tool: &str, known: Option<&'a Known>) -> Result<&'a Declared, Hold> {
+        let not_yet = || Hold::new(Reason::Pending, "its source has not listed it yet");
+        let known = known.ok_or_else(not_yet)?;
+        match known.tools.get(tool) {
+            Some(declared) if !declared.is_withheld => return Ok(declared),
+            None if known.is_complete => {}
+            _ => return Err(not_yet()),
         }
-        let hint =
-            near_miss(tool, known.tools.keys().map(String::as_str)).map(|name| format!("; did you mean `{name}`?"));
-        Hold::new(Reason::Removed, format!("its source does not list `{tool}`{}", hint.unwrap_or_default()))
-    })
+        let pin_of = |tool: &str| self.lock.skills.get(&format!("{}{tool}", source.prefix));
+        let by_pin = || {
+            let contract = &pin_of(tool)?.contract;
+            let pinned = Likeness {
+                name: tool,
+                description: &contract.description,
+                input_schema: contract.input_schema.as_ref(),
+            };
+            successor(&pinned, known.tools.values().filter(|other| pin_of(&other.name).is_none()).map(likeness))
+        };
+        let by_name = || {
+            near_miss(tool, known.tools.keys().map(String::as_str))
+                .filter(|_| !known.removed.contains_key(tool) && pin_of(tool).is_none())
+        };
+        let likely =
+            known.removed.get(tool).and_then(|removed| removed.successor.as_deref()).or_else(by_pin).or_else(by_name);
+        let hint = likely.map(|name| format!("; it is probably `{name}` now"));
+        Err(Hold::new(Reason::Removed, format!("its source does not list `{tool}`{}", hint.unwrap_or_default())))
+    }
 }

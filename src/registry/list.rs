@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{files, skill_folder};
 use crate::check::{Fault, Observation, Verdict};
 use crate::probe::Prober;
-use crate::spec::{Listing, Location, Origin, Source, openapi, parse_data, remote};
+use crate::spec::{Listing, Location, Origin, Source, is_web_url, openapi, parse_data, remote};
 use crate::wire::Reason;
 
 const LARGEST_LIST: usize = 32 << 20;
@@ -45,8 +45,21 @@ async fn ask(source: &Source, prober: &Prober) -> Result<Arc<Listing>, Fault> {
 pub fn read_local(origin: &Origin) -> Option<Result<Listing, String>> {
     let cannot_read = |path: &Path, error| format!("cannot read {}: {error}", path.display());
     match origin {
-        Origin::OpenApi { document: Location::File(path), .. } => {
-            Some(files::read(path).map_err(|error| cannot_read(path, error)).and_then(|text| interpret(origin, &text)))
+        Origin::OpenApi { document: Location::File(path), api } => {
+            let listing =
+                files::read(path).map_err(|error| cannot_read(path, error)).and_then(|text| interpret(origin, &text));
+            let is_reachable = |listing: &Listing| {
+                is_web_url(&api.url)
+                    || listing
+                        .tools
+                        .iter()
+                        .filter_map(|tool| tool.operation.as_ref())
+                        .any(|operation| is_web_url(&operation.server))
+            };
+            Some(listing.and_then(|listing| match is_reachable(&listing) || listing.tools.is_empty() {
+                true => Ok(listing),
+                false => Err("the document names no server; give its source a `base_url`, or use --base-url".into()),
+            }))
         }
         Origin::SkillFolder { folder, .. } => {
             Some(skill_folder::list(folder).map_err(|error| cannot_read(folder, error)))

@@ -21,6 +21,7 @@ pub use select::select;
 pub use survey::Target;
 
 use crate::check::Redactor;
+use crate::drift::Lock;
 use crate::probe::{McpServer, Prober};
 use crate::spec::{
     Builder, Findings, Level, Origin, Place, ProbeFiles, Problem, Problems, Settings, Skill, Source, Written, near_miss,
@@ -34,6 +35,7 @@ pub struct Registry {
     pub skills: Arc<[Arc<Skill>]>,
     pub sources: Vec<Arc<Source>>,
     pub redactor: Arc<Redactor>,
+    pub lock: Arc<Lock>,
     /// Sorted by place.
     pub problems: Problems,
     /// Probe files that call a tool of an MCP server, with their ids.
@@ -60,7 +62,8 @@ impl Registry {
         let mut findings = Findings::default();
         let settings = load_settings(config, &mut findings);
         let manifests = read_probe_files(config, &settings, &mut findings);
-        Self::assemble(settings, manifests, findings)
+        let lock = read_lock(&config.with_file_name(Lock::FILE_NAME), &mut findings.problems);
+        Self { lock: Arc::new(lock), ..Self::assemble(settings, manifests, findings) }
     }
 
     /// From a config that no file holds, with no probe files.
@@ -86,6 +89,7 @@ impl Registry {
             skills: skills.into(),
             sources: Vec::new(),
             redactor: Arc::default(),
+            lock: Arc::default(),
             problems: Problems::default(),
             callers: callers.into(),
             taken: Arc::new(taken),
@@ -194,6 +198,16 @@ pub fn conclude(Findings { mut problems, secrets }: Findings) -> (Problems, Reda
     problems.0.sort();
     problems.0.dedup();
     (problems, redactor)
+}
+
+fn read_lock(path: &Path, problems: &mut Problems) -> Lock {
+    let lock = match files::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Lock::default()),
+        text => {
+            text.map_err(|error| (1, format!("cannot read this file: {error}"))).and_then(|text| Lock::parse(&text))
+        }
+    };
+    lock.map_err(|(line, message)| problems.error(Place { file: path.into(), line }, message)).unwrap_or_default()
 }
 
 fn read_probe_files(config: &Path, settings: &Settings, findings: &mut Findings) -> Vec<(String, Written)> {

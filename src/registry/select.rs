@@ -1,12 +1,14 @@
 //! Picks skills by the names that a user typed.
 
+use std::sync::Arc;
+
 use crate::spec::{Plan, suggest};
 use crate::text::one_line;
 use crate::wire::Lifecycle;
 
 /// A pattern is a skill's name, a server's name, or either with `*` in it. No pattern means all but drafts.
 /// The result is sorted by name. A pattern that picks nothing is an error.
-pub fn select<'a>(mut plans: Vec<&'a Plan>, patterns: &[String]) -> Result<Vec<&'a Plan>, String> {
+pub fn select<'a>(mut plans: Vec<&'a Arc<Plan>>, patterns: &[String]) -> Result<Vec<&'a Arc<Plan>>, String> {
     plans.sort_by(|a, b| a.id.cmp(&b.id));
     if patterns.is_empty() {
         plans.retain(|plan| plan.lifecycle != Lifecycle::Draft);
@@ -49,7 +51,7 @@ mod tests {
 
     #[test]
     fn names_servers_and_patterns_pick_skills() {
-        let plans = ["*", "crm/a", "crm/b", "down/*", "orders"].map(|id| Plan::every(id, 1000));
+        let plans = ["*", "crm/a", "crm/b", "down/*", "orders"].map(|id| Arc::new(Plan::every(id, 1000)));
         let pick = |pattern: &str| {
             select(plans.iter().collect(), &[pattern.into()])
                 .map(|plans| plans.iter().map(|plan| &*plan.id).collect::<Vec<_>>().join(" "))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::{Known, Registry, list, select};
-use crate::check::{Observation, Verdict};
+use crate::check::{Failure, Observation, Verdict};
 use crate::probe::{Family, Prober};
 use crate::spec::{Plan, Role, Skill, Source};
 use crate::wire::Reason;
@@ -18,7 +18,7 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Arc<Plan> {
         match self {
             Self::Skill(skill, _) => &skill.plan,
             Self::Settled(plan, _) => plan,
@@ -41,6 +41,19 @@ impl Registry {
         // Of two sources that list one name, the first has it.
         let mut targets: HashMap<_, _> =
             own.chain(listed.into_iter().rev().flatten()).map(|target| (target.plan().id.clone(), target)).collect();
+        // A pinned skill of a source that is still configured is that source's to report.
+        for (id, pin) in &self.lock.skills {
+            if !targets.contains_key(id.as_str())
+                && !self.taken.contains(id)
+                && !self.sources.iter().any(|source| Some(&source.name) == pin.source.as_ref())
+            {
+                let gone = Verdict::Fail(Failure::new(
+                    Reason::Removed,
+                    "it is pinned, but no longer configured; if that is intended, run `skillwatch pin`",
+                ));
+                targets.insert(id.as_str().into(), Target::Settled(Arc::new(Plan::every(id, 0)), gone.into()));
+            }
+        }
         let picked: Vec<_> = select(targets.values().map(Target::plan).collect(), patterns)?
             .into_iter()
             .map(|plan| plan.id.clone())

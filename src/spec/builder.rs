@@ -4,11 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::{Call, Mistake};
 use super::cases::{Case, cases_of};
 use super::cron::Calendar;
+use super::drift_rules::DriftRules;
 use super::listing::Declared;
 use super::manifest::{INPUT_SCHEMA_KEYS, Manifest, OUTPUT_SCHEMA_KEYS, Written};
 use super::permission::{Access, Advice};
@@ -127,9 +128,11 @@ impl<'a> Builder<'a> {
             plan: Arc::new(plan),
             place: written.place.clone(),
             home,
+            call_hash: call.as_ref().map_or(0, |call| short_hash(&call.place())),
             call,
             contract,
             cases,
+            drift: DriftRules::of(&manifest),
             rules: manifest.checks,
             fingerprint,
             envelope: manifest.envelope.unwrap_or(true),
@@ -205,7 +208,12 @@ impl<'a> Builder<'a> {
             }
             None
         };
+        let ignored: Vec<_> = DriftRules::of(manifest).ignore.iter().map(ToString::to_string).collect();
         let contract = Contract {
+            own_terms: short_hash(
+                &json!([manifest.description, manifest.input_schema, manifest.output_schema]).to_string(),
+            ),
+            own_reading: short_hash(&json!([manifest.output_schema, manifest.envelope, ignored]).to_string()),
             description: manifest.description.as_ref().map(prose).or_else(|| declared.description.clone()),
             input: compile(&manifest.input_schema, &declared.input_schema, INPUT_SCHEMA_KEYS),
             output: compile(&manifest.output_schema, &declared.output_schema, OUTPUT_SCHEMA_KEYS),

@@ -158,6 +158,20 @@ impl Call {
         }
     }
 
+    /// Where it goes, without the parts in which keys are rotated: a URL's query and login, and a command's options.
+    pub fn place(&self) -> String {
+        match self {
+            Self::Http(http) => {
+                let path = http.url.split('?').next().and_then(|url| url.splitn(4, '/').nth(3)).unwrap_or_default();
+                format!("{} {}/{path}", http.method, http.origin())
+            }
+            Self::Command(command) => {
+                command.argv.iter().take_while(|word| !word.starts_with("--")).cloned().collect::<Vec<_>>().join(" ")
+            }
+            _ => self.to_string(),
+        }
+    }
+
     pub fn url_placeholders(&self) -> Vec<&str> {
         match self {
             Self::Http(http) => placeholders(&http.url).collect(),

@@ -1,6 +1,7 @@
 //! Signs that a discovered skill is not harmless to call, though it is a GET or says that it only reads.
 
 use super::listing::Declared;
+use super::secrets::OF_ACCESS;
 use crate::text::words;
 
 const ACTIONS: &[&str] = &[
@@ -27,7 +28,19 @@ const ACTIONS: &[&str] = &[
     "cleanup",
     "clear",
     "close",
+    "commit",
+    "complete",
     "confirm",
+    "cron",
+    "finish",
+    "fulfill",
+    "init",
+    "post",
+    "process",
+    "reopen",
+    "resolve",
+    "ship",
+    "void",
     "consume",
     "create",
     "deactivate",
@@ -140,8 +153,8 @@ const ACTIONS: &[&str] = &[
 ];
 /// Also the names of things, as in /book/{id}. They count only at the end of a path or at the start of a name.
 const ALSO_NOUNS: &[&str] = &[
-    "archive", "block", "book", "charge", "claim", "grant", "import", "purchase", "record", "refund", "run", "set",
-    "store", "transfer",
+    "archive", "block", "book", "charge", "claim", "commit", "post", "process", "grant", "import", "purchase",
+    "record", "refund", "run", "set", "store", "transfer",
 ];
 const SECRETS: &[&str] = &[
     "apikey",
@@ -153,7 +166,6 @@ const SECRETS: &[&str] = &[
     "dotenv",
     "env",
     "environ",
-    "environment",
     "envs",
     "heapdump",
     "keychain",
@@ -166,10 +178,10 @@ const SECRETS: &[&str] = &[
     "secrets",
     "vault",
 ];
-/// These make a following "key" or "token" a credential.
-const OF_ACCESS: &[&str] =
-    &["access", "api", "auth", "bearer", "encryption", "oauth", "private", "refresh", "session", "signing", "ssh"];
 const REVEALS: &[&str] = &["dump", "fetch", "get", "list", "print", "read", "retrieve", "return", "reveal", "show"];
+/// As the last word, these ask how an action stands, as in /sync/status, unless the name starts with one of `ALTERS`.
+const STATES: &[&str] = &["history", "info", "inventory", "progress", "state", "stats", "status"];
+const ALTERS: &[&str] = &["clear", "create", "delete", "remove", "reset", "set", "update"];
 const HEAVY: &[&str] = &["backup", "download", "dump", "export", "sse", "stream"];
 
 fn path_segments(declared: &Declared) -> Vec<&str> {
@@ -182,31 +194,64 @@ fn path_segments(declared: &Declared) -> Vec<&str> {
 }
 
 fn is_action(words: &[String]) -> bool {
-    // "sign out" and "log-in" are one verb.
+    // "sign out" and "log-in" are one verb, and "clearall" is two.
     let verbs = words.first().cloned().into_iter().chain(words.get(..2).map(<[String]>::concat));
-    verbs.into_iter().any(|verb| ACTIONS.contains(&verb.as_str()))
-}
-
-pub fn looks_like_an_action(declared: &Declared) -> bool {
-    let segments = path_segments(declared);
-    let in_path =
-        segments.iter().enumerate().filter(|(_, segment)| !segment.starts_with('{')).any(|(index, segment)| {
-            let words = words(segment);
-            let is_noun_here =
-                index + 1 < segments.len() && words.first().is_some_and(|word| ALSO_NOUNS.contains(&word.as_str()));
-            (is_action(&words) && !is_noun_here) || (words.len() > 1 && is_sure_action(&words[words.len() - 1..]))
-        });
-    let summary = declared.operation.as_ref().map(|operation| words(&operation.summary)).unwrap_or_default();
-    // "Deletes the cache", and "Logs out".
-    let in_summary = summary
-        .first()
-        .and_then(|verb| verb.strip_suffix('s'))
-        .is_some_and(|verb| is_sure_action(&[verb.to_owned(), summary.get(1).cloned().unwrap_or_default()]));
-    in_path || in_summary || is_sure_action(&summary) || is_action(&words(&declared.name))
+    verbs.into_iter().any(|verb| {
+        ACTIONS.contains(&verb.strip_suffix("all").filter(|stem| stem.len() > 4).unwrap_or(&verb))
+            || ACTIONS.contains(&verb.as_str())
+    })
 }
 
 fn is_sure_action(words: &[String]) -> bool {
     is_action(words) && !ALSO_NOUNS.contains(&words[0].as_str())
+}
+
+/// The opening words of its summary and of its description, which say what it does. Later ones say what it needs.
+fn openings(declared: &Declared) -> impl Iterator<Item = Vec<String>> {
+    let lines =
+        declared.description.as_deref().unwrap_or_default().lines().filter(|line| !line.trim().is_empty()).take(2);
+    let is_on_topic = |word: &String| !["using", "with", "for", "in", "from"].contains(&word.as_str());
+    lines.map(move |line| {
+        words(line.split(['.', ',', '(']).next().unwrap_or_default())
+            .into_iter()
+            .take_while(is_on_topic)
+            .take(8)
+            .collect()
+    })
+}
+
+pub fn looks_like_an_action(declared: &Declared) -> bool {
+    let (segments, name) = (path_segments(declared), words(&declared.name));
+    let asks_after = |words: &[String]| words.last().is_some_and(|last| STATES.contains(&last.as_str()));
+    let is_a_state = asks_after(&segments.last().map_or(name.clone(), |last| words(last)))
+        && !name.first().is_some_and(|verb| ALTERS.contains(&verb.as_str()));
+    let in_path =
+        segments.iter().enumerate().filter(|(_, segment)| !segment.starts_with('{')).any(|(index, segment)| {
+            let words = words(segment);
+            let stands_alone = index + 1 == segments.len() && words.len() == 1;
+            (is_action(&words) && stands_alone) || (0..words.len()).any(|start| is_sure_action(&words[start..]))
+        });
+    let in_name = match declared.operation {
+        Some(_) => is_sure_action(&name),
+        // A tool's name may start with its product's, as in jira_create_issue.
+        None => name
+            .iter()
+            .position(|word| REVEALS.contains(&word.as_str()) || is_action(std::slice::from_ref(word)))
+            .is_some_and(|verb| is_action(&name[verb..])),
+    };
+    // "Deletes the cache", and "Logs out".
+    let in_words = openings(declared).any(|mut opening| {
+        let is_imperative = is_sure_action(&opening) && !is_a_state;
+        opening.first_mut().is_some_and(|verb| verb.ends_with('s') && verb.pop().is_some())
+            && is_sure_action(&opening)
+            && opening.len() > 1
+            || is_imperative
+    });
+    let required = declared.input_schema.iter().filter_map(|schema| schema["required"].as_array()).flatten();
+    let takes_an_order = required
+        .filter_map(|name| name.as_str())
+        .any(|name| ["action", "cmd", "command", "do", "op", "operation"].contains(&name));
+    ((in_path || in_name) && !is_a_state) || in_words || takes_an_order
 }
 
 /// Why reading it could still do harm.
@@ -218,22 +263,23 @@ pub fn risk_in_reading(declared: &Declared) -> Option<&'static str> {
     let is_credential = |word: &str| matches!(word, "key" | "keys" | "token" | "tokens");
     let names_secrets = |words: &[String]| {
         words.iter().any(|word| SECRETS.contains(&word.as_str()))
+            || words.windows(2).any(|pair| pair[0] == "environment" && pair[1].starts_with("var"))
             || words.windows(2).any(|pair| OF_ACCESS.contains(&pair[0].as_str()) && is_credential(&pair[1]))
     };
     let is_just_tokens = name.last().is_some_and(|last| last.starts_with("token") && is_credential(last))
         && (declared.operation.is_some() || name.iter().rev().skip(1).all(|word| REVEALS.contains(&word.as_str())));
 
-    // Only the opening words of a description say what comes back. Later ones say what it needs.
-    let sentence =
-        declared.description.as_deref().unwrap_or_default().split(['.', '\n', ',', '(']).next().unwrap_or_default();
-    let opening: Vec<_> = words(sentence)
-        .into_iter()
-        .take_while(|word| !["using", "with", "for", "in", "from"].contains(&word.as_str()))
-        .take(8)
-        .collect();
-    let reveals = opening.first().is_some_and(|verb| REVEALS.contains(&verb.trim_end_matches('s')));
+    let reveals = |words: &[String]| words.first().is_some_and(|verb| REVEALS.contains(&verb.trim_end_matches('s')));
+    let is_just_environment = name.last().is_some_and(|last| last == "environment")
+        && name.iter().rev().skip(1).all(|word| REVEALS.contains(&word.as_str()));
+    let is_debugging = declared.operation.is_some() && name.iter().any(|word| word == "debug");
 
-    if names_secrets(&name) || is_just_tokens || (reveals && names_secrets(&opening)) {
+    if names_secrets(&name)
+        || is_just_tokens
+        || is_just_environment
+        || is_debugging
+        || openings(declared).any(|opening| reveals(&opening) && names_secrets(&opening))
+    {
         Some("it looks as if it hands out secrets")
     } else if let Some(operation) = &declared.operation
         && (operation.is_stream || name.iter().any(|word| HEAVY.contains(&word.as_str())))
@@ -250,8 +296,13 @@ mod tests {
     use crate::spec::listing::Operation;
 
     fn get(path: &str, name: &str, summary: &str) -> Declared {
-        let operation = Operation { path: path.into(), summary: summary.into(), ..Operation::default() };
-        Declared { name: name.into(), operation: Some(operation), ..Declared::default() }
+        let operation = Operation { path: path.into(), ..Operation::default() };
+        Declared {
+            name: name.into(),
+            description: Some(summary.into()),
+            operation: Some(operation),
+            ..Declared::default()
+        }
     }
 
     #[test]
@@ -265,6 +316,9 @@ mod tests {
             ("/x", "sendReminder", ""),
             ("/x", "a", "Deletes old rows"),
             ("/x", "a", "Logs out the user"),
+            ("/jobs/next", "a", "Next\nRemoves the next job"),
+            ("/orders/{id}/ship", "a", ""),
+            ("/cache/clearall", "a", ""),
         ] {
             assert!(looks_like_an_action(&get(path, name, summary)), "{path} {name} {summary}");
         }
@@ -272,9 +326,23 @@ mod tests {
             ("/runs/{id}", "get_run", "Runs of a job"),
             ("/book/{id}", "read_book", "Book details"),
             ("/updates", "list", ""),
+            ("/purchase-orders", "a", ""),
+            ("/store/inventory", "store_inventory", "Store Inventory"),
+            ("/sync/status", "sync_status", "Sync Status"),
         ] {
             assert!(!looks_like_an_action(&get(path, name, summary)), "{path}");
         }
+    }
+
+    #[test]
+    fn the_verb_of_a_tools_name_need_not_come_first() {
+        let is_action = |name: &str| looks_like_an_action(&Declared { name: name.into(), ..Declared::default() });
+        assert!(
+            ["notes_delete", "jira_create_issue", "git_commit", "post_message", "update_status"]
+                .into_iter()
+                .all(is_action)
+        );
+        assert!(!["get_commit", "jira_list_posts", "git_status", "weather"].into_iter().any(is_action));
     }
 
     #[test]
@@ -298,6 +366,7 @@ mod tests {
             tool("get_token_price", ""),
             tool("weather", "Get the weather using your API key"),
             tool("list_keys", ""),
+            tool("get_weather_environment", ""),
         ] {
             assert_eq!(risk_in_reading(&harmless), None, "{harmless:?}");
         }

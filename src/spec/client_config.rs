@@ -26,7 +26,13 @@ pub fn read(text: &str, file: &Path, outside: &Surroundings, findings: &mut Find
     };
     let lists: Vec<_> =
         ROOTS.iter().filter_map(|path| path.iter().try_fold(&root, |node, key| node.get(key))).collect();
-    if lists.is_empty() {
+    // Claude Code also keeps servers for each project folder.
+    let projects = root.get("projects").map(Node::entries).unwrap_or_default();
+    let projects: Vec<_> = projects
+        .iter()
+        .filter_map(|project| Some((project.value.get("mcpServers")?, Path::new(&project.key))))
+        .collect();
+    if lists.is_empty() && projects.is_empty() {
         let message =
             "this is not an MCP client config: it has no `mcpServers`, `servers`, `mcp.servers` or `context_servers`";
         findings.problems.error(place.clone(), message);
@@ -34,8 +40,15 @@ pub fn read(text: &str, file: &Path, outside: &Surroundings, findings: &mut Find
     let folder = place.folder();
     let is_editors =
         folder.file_name().is_some_and(|name| [".vscode", ".cursor", ".zed"].iter().any(|known| name == *known));
-    let reader = Reader { file: &place, workspace: folder.parent().filter(|_| is_editors).unwrap_or(folder), outside };
-    lists.into_iter().flat_map(Node::entries).filter_map(|entry| reader.server(entry, findings)).collect()
+    let workspace = folder.parent().filter(|_| is_editors).unwrap_or(folder);
+    let entries = lists
+        .into_iter()
+        .map(|list| (list, workspace))
+        .chain(projects)
+        .flat_map(|(list, workspace)| list.entries().iter().map(move |entry| (entry, workspace)));
+    entries
+        .filter_map(|(entry, workspace)| Reader { file: &place, workspace, outside }.server(entry, findings))
+        .collect()
 }
 
 struct Reader<'a> {

@@ -49,7 +49,6 @@ pub struct Operation {
     pub server: String,
     pub path: String,
     pub layout: Layout,
-    pub summary: String,
     pub needs_login: bool,
     /// Its answer never ends.
     pub is_stream: bool,

@@ -9,6 +9,7 @@ use super::Findings;
 use super::call::CallKeys;
 use super::cases::{CaseKeys, FingerprintKeys, Params};
 use super::cron::Pattern;
+use super::drift_rules::DriftKeys;
 use super::node::{Kind, Node};
 use super::problem::{Level, Place, fold, near_miss, suggest};
 use super::read::{keys_of, read};
@@ -46,6 +47,7 @@ pub struct Manifest {
     pub cases: Vec<CaseKeys>,
     pub checks: Vec<Rule>,
     pub fingerprint: Option<FingerprintKeys>,
+    pub drift: Option<DriftKeys>,
     pub envelope: Option<bool>,
     pub interval: Option<Span>,
     pub cron: Option<Pattern>,
@@ -84,7 +86,7 @@ impl Manifest {
             fill!(interval, cron);
         }
         fill!(timezone, timeout, max_reply, max_calls_per_day, max_latency, faulty_after, min_outage, envelope);
-        fill!(version, status, enabled, owner);
+        fill!(drift, version, status, enabled, owner);
         self.tags.splice(0..0, base.tags.iter().filter(|tag| !self.tags.contains(tag)).cloned().collect::<Vec<_>>());
     }
 

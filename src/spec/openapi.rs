@@ -78,14 +78,19 @@ impl<'a> Reader<'a> {
             _ => None,
         };
         let security = self.operation.get("security").unwrap_or(&self.document["security"]).as_array();
+        let is_a_login = |parameter: &Value| {
+            let is_authorization = parameter["in"] == "header"
+                && parameter["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case("authorization"));
+            parameter["required"] == true && (is_authorization || parameter["in"] == "cookie")
+        };
         let operation = Operation {
             method,
             server: self.server(),
             path: path.to_owned(),
             layout,
-            summary: text("summary").to_owned(),
             // An empty alternative means that logging in is optional.
-            needs_login: security.is_some_and(|ways| !ways.is_empty() && !ways.contains(&json!({}))),
+            needs_login: self.parameters().any(is_a_login)
+                || security.is_some_and(|ways| !ways.is_empty() && !ways.contains(&json!({}))),
             is_stream: contents.iter().any(|content| content.get("text/event-stream").is_some()),
         };
         Declared {
@@ -119,12 +124,17 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// The operation's own first.
+    fn parameters(&self) -> impl Iterator<Item = &'a Value> {
+        let listed =
+            [self.operation, self.item].into_iter().filter_map(|level| level["parameters"].as_array()).flatten();
+        listed.map(|parameter| follow(self.document, parameter))
+    }
+
     /// The parameters and the body as the properties of one object.
     fn input(&self) -> (Value, Layout) {
         let (mut properties, mut required, mut layout) = (Map::new(), Vec::new(), Layout::default());
-        let parameters =
-            [self.operation, self.item].into_iter().filter_map(|level| level["parameters"].as_array()).flatten();
-        for parameter in parameters.map(|parameter| follow(self.document, parameter)) {
+        for parameter in self.parameters() {
             let Some(name) = parameter["name"].as_str().filter(|name| !properties.contains_key(*name)) else {
                 continue;
             };

@@ -11,7 +11,7 @@ use super::caution;
 use super::manifest::{Manifest, Permission};
 use super::plan::Hold;
 use super::schema::Schema;
-use super::secrets::is_secret_name;
+use super::secrets::is_credential_field;
 use crate::text::yaml_word;
 use crate::wire::Reason;
 
@@ -93,14 +93,16 @@ impl Access<'_> {
         if matches!(self.advice.call, Some(Call::Http(http)) if http.origin().contains('{')) {
             return Some("a parameter chooses its host".into());
         }
-        let credential = self.advice.required().into_iter().find(|name| is_secret_name(name))?;
+        let credential = self.advice.required().into_iter().find(|name| is_credential_field(name))?;
         Some(format!("`{}` is a credential", yaml_word(credential)))
     }
 
     /// The case to run if the user gave none that succeeds.
     pub fn implied_case(&self) -> Option<Case> {
         let takes_params = self.needs_params() || self.advice.input.is_some_and(Schema::has_properties);
-        let case = if takes_params { Case::default() } else { Case::with(json!({})) };
+        // Nobody has seen a discovered skill work, so even with nothing to guess, its answer has to look like one.
+        let case =
+            if takes_params || self.from.discovered_as.is_some() { Case::default() } else { Case::with(json!({})) };
         // With nothing to vary, a case that must be refused is the only call there is.
         let is_same_call = !takes_params && self.manifest.cases.iter().any(|case| case.params.0 == json!({}));
         (self.only_reads() && self.obstacle_to_guessing().is_none() && !is_same_call).then_some(case)
@@ -128,7 +130,9 @@ impl Access<'_> {
             {
                 (
                     Reason::SideEffects,
-                    format!("it sounds like an action, so it is not called; if it only reads, add {read_only}"),
+                    format!(
+                        "it sounds like an action, so it is not called; if you are sure that it only reads, add {read_only}"
+                    ),
                 )
             }
             Some(Permission::Write) if !manifest.allow_side_effects => {

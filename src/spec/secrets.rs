@@ -105,6 +105,11 @@ impl Secrets {
         }
     }
 
+    /// Hosted MCP servers often have the token in their URL's path.
+    pub fn add_from_path(&mut self, url: &str) {
+        url.split(['/', '?']).skip(3).filter(|segment| looks_random(segment)).for_each(|segment| self.add(segment));
+    }
+
     /// `--token X`, `--token=X`, `TOKEN=X`, `Authorization: X`, and URLs.
     pub fn add_from_arguments(&mut self, arguments: &[String]) {
         for (index, argument) in arguments.iter().enumerate() {
@@ -127,8 +132,9 @@ impl Secrets {
     pub fn add_from_params(&mut self, params: &Value) {
         match params {
             Value::Object(fields) => fields.iter().for_each(|(name, value)| match value {
-                Value::String(text) => self.add_if_named_like_one(name, text),
-                Value::Number(number) if is_secret_name(name) => self.add(&number.to_string()),
+                Value::String(text) if is_credential_field(name) => self.add(text),
+                Value::String(text) => self.add_from_url(text),
+                Value::Number(number) if is_credential_field(name) => self.add(&number.to_string()),
                 nested => self.add_from_params(nested),
             }),
             Value::Array(items) => items.iter().for_each(|item| self.add_from_params(item)),
@@ -142,7 +148,36 @@ fn looks_random(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= 16 && is_mixed(run))
 }
 
-/// Whether a header, variable, flag or field with this name holds a credential.
+/// These make a following "key" or "token" a credential.
+pub const OF_ACCESS: &[&str] = &[
+    "access",
+    "api",
+    "app",
+    "auth",
+    "bearer",
+    "client",
+    "encryption",
+    "license",
+    "oauth",
+    "private",
+    "refresh",
+    "secret",
+    "session",
+    "signing",
+    "ssh",
+    "subscription",
+];
+
+/// Among parameters and outputs, most keys and some tokens merely name a thing or a page.
+pub fn is_credential_field(name: &str) -> bool {
+    let words = words(name);
+    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
+    is_secret_name(name)
+        && !has(&["continuation", "cursor", "next", "page", "pagination"])
+        && (!has(&["key"]) || has(OF_ACCESS))
+}
+
+/// Whether a header, variable or flag with this name holds a credential.
 pub fn is_secret_name(name: &str) -> bool {
     let words = words(name);
     let says_where_or_which = |word: &String| {
@@ -169,6 +204,14 @@ mod tests {
         for name in ["Accept", "key", "author", "max_tokens", "TOKEN_FILE", "project_key", "AUTH_MODE", ""] {
             assert!(!is_secret_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_key_among_parameters_is_usually_an_id() {
+        assert_eq!(
+            ["document_key", "page_token", "api_key", "password"].map(is_credential_field),
+            [false, false, true, true]
+        );
     }
 
     #[test]

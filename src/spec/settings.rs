@@ -33,6 +33,7 @@ pub(super) const DEFAULT_KEYS: &[&str] = &[
     "faulty_after",
     "min_outage",
     "envelope",
+    "drift",
     "owner",
     "tags",
 ];

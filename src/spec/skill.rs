@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::call::Call;
 use super::cases::{Case, Fingerprint};
+use super::drift_rules::DriftRules;
 use super::permission::Advice;
 use super::plan::{Cadence, Plan};
 use super::problem::Place;
@@ -30,6 +31,9 @@ pub struct Skill {
     pub cases: Vec<Case>,
     pub rules: Vec<Rule>,
     pub fingerprint: Fingerprint,
+    pub drift: DriftRules,
+    /// Of where it is called, without headers or `env`. The same in every release.
+    pub call_hash: u32,
     pub envelope: bool,
     /// For one call.
     pub timeout: Duration,
@@ -54,6 +58,9 @@ pub struct Contract {
     pub annotations: Map<String, Value>,
     /// Of a SKILL.md and the files beside it.
     pub fingerprint: Option<String>,
+    /// Of the parts that the user wrote, and of those among them that say how an output is to be read.
+    pub own_terms: u32,
+    pub own_reading: u32,
 }
 
 /// A `max_calls_per_day`, and whose it is. Skills with the same scope share it.
@@ -77,6 +84,11 @@ impl Skill {
             .take_if(|hold| hold.reason == Reason::NeedsParams || (hold.reason == Reason::SideEffects && !plan.writes));
         let fingerprint = Fingerprint { cases: vec![0], expected: None, ignore: self.fingerprint.ignore.clone() };
         Self { plan: Arc::new(plan), cases: vec![Case::with(params)], fingerprint, ..self.clone() }
+    }
+
+    pub fn takes_params(&self) -> bool {
+        self.contract.input.as_deref().is_some_and(Schema::has_properties)
+            || self.call.as_ref().is_some_and(|call| !call.url_placeholders().is_empty())
     }
 
     pub fn how_to_add_params(&self) -> String {

@@ -191,6 +191,7 @@ impl SourceKeys {
     pub(super) fn collect_secrets(&self, secrets: &mut Secrets) {
         let urls = [&self.url, &self.openapi, &self.base_url].into_iter().flatten().map(String::as_str);
         urls.chain([""]).for_each(|url| self.http(url, MethodName::Get).collect_secrets(secrets));
+        self.url.iter().for_each(|url| secrets.add_from_path(url));
         secrets.add_from_arguments(&[&self.command[..], &self.args, &self.registry].concat());
         self.env.iter().for_each(|(name, value)| secrets.add_from_setting(name, value));
         self.call.iter().for_each(|call| call.collect_secrets(secrets));

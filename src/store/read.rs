@@ -81,6 +81,8 @@ pub struct EventRow {
     pub record: Record,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<chrono::DateTime<chrono::Utc>>,
 }
 
 /// The latest of a skill's past, newest first.

@@ -17,8 +17,7 @@ const EVENTS_KEPT_MS: i64 = 400 * 86_400_000;
 const MOST_EVENTS_HELD: usize = 10_000;
 
 pub enum Write {
-    State(Arc<str>, Box<State>),
-    Learned(Arc<str>, Box<Learned>),
+    State(Arc<str>, Box<(State, Learned)>),
     /// The skill is gone. Its history stays.
     Forget(Arc<str>),
     /// A source's last good list as JSON, or `None` when the source is gone.
@@ -28,6 +27,8 @@ pub enum Write {
     Probe(Arc<str>, ProbeRow),
     Status(Box<Record>),
     Drift(Box<DriftEvent>),
+    /// The skill's drift was accepted at this time.
+    Accepted(Arc<str>, i64),
     /// Together, so that a crash neither loses a mail nor writes it twice.
     Mail(Vec<Mail>, Told),
     MailDone(String),
@@ -43,12 +44,16 @@ impl Write {
             run("INSERT INTO events VALUES (?, ?, ?, ?)", params![skill, record.at.timestamp_millis(), kind, body])
         };
         match self {
-            Self::State(name, state) => {
-                run("UPDATE skills SET state = ? WHERE id = ?", params![json(state), skill_id(db, name)?])
+            Self::State(name, saved) => {
+                run("UPDATE skills SET state = ?, learned = ? WHERE id = ?", params![json(&saved.0), json(&saved.1), skill_id(db, name)?])
             }
-            Self::Learned(name, learned) => {
-                run("UPDATE skills SET learned = ? WHERE id = ?", params![json(learned), skill_id(db, name)?])
-            }
+            // Every breaking drift since it was last well.
+            Self::Accepted(name, at) => run(
+                "UPDATE events SET body = json_set(body, '$.accepted_at', ?2)
+                 WHERE skill = ?1 AND kind = 'drift' AND body ->> 'status' IN ('degraded', 'faulty') AND body ->> 'accepted_at' IS NULL
+                 AND at >= (SELECT coalesce(max(at), 0) FROM events WHERE skill = ?1 AND kind = 'status' AND body ->> 'status' = 'normal')",
+                params![skill_id(db, name)?, json(&chrono::DateTime::from_timestamp_millis(*at)).trim_matches('"')],
+            ),
             Self::Forget(name) => run("UPDATE skills SET state = NULL, learned = NULL WHERE name = ?", params![name]),
             Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, known]),
             Self::Listing(source, None) => run("DELETE FROM listings WHERE source = ?", params![source]),
@@ -87,7 +92,7 @@ pub(super) fn compact(writes: &mut Vec<Write>) {
             events += 1;
             events <= MOST_EVENTS_HELD
         }
-        Write::State(name, _) | Write::Learned(name, _) | Write::Forget(name) => {
+        Write::State(name, _) | Write::Accepted(name, _) | Write::Forget(name) => {
             replaced.insert((std::mem::discriminant(write), name.clone()))
         }
         Write::Listing(name, _) | Write::Calls(name, _) => {

@@ -186,3 +186,23 @@ async fn a_listing_that_holds_a_secret_is_not_stored_and_a_restart_invents_nothi
     }
     assert!(!project.contents_of("state".as_ref()).contains("s3cret"));
 }
+
+#[tokio::test]
+async fn an_error_that_no_parameters_would_mend_counts_however_it_is_dressed() {
+    let optional = json!({"type": "object", "properties": {"limit": {"type": "integer"}}});
+    let ran = odd_server(
+        &json!({"tools": {
+            "locked": {"answer": "Error: 401 Unauthorized"},
+            "stuck": {"inputSchema": optional, "do": "refuse", "answer": "database is locked"},
+            "picky": {"inputSchema": optional, "do": "refuse", "answer": "give a limit"},
+            "unclear": {"answer": "Error: Operation failed"},
+        }}),
+        json!({}),
+    )
+    .probe()
+    .await;
+    ran.expect("odd/locked", "fail auth", "reports an error as a success");
+    ran.expect("odd/stuck", "fail error", "database is locked");
+    ran.expect("odd/picky", "skipped needs_params", "");
+    ran.expect("odd/unclear", "skipped needs_params", "reads like an error");
+}

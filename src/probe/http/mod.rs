@@ -15,6 +15,7 @@ use sender::Sender;
 pub use sender::{Outgoing, host_of};
 
 use crate::check::{Blame, Fault, Redactor, Reply};
+use crate::text::words;
 use crate::wire::Reason;
 
 const ERROR_BODY_BYTES: usize = 64 << 10;
@@ -100,11 +101,13 @@ pub async fn failure(mut response: Response) -> (Fault, Vec<u8>) {
     if !matches!(is_whole, Ok(Ok(()))) && body.len() < ERROR_BODY_BYTES / 2 {
         body.clear();
     }
-    // "Forbidden" can be about the thing asked for. It is about the caller if it says so.
-    let said = String::from_utf8_lossy(&body).to_lowercase();
+    // A 403 is about the caller, unless it says that it is about the thing asked for.
+    let said = words(&String::from_utf8_lossy(&body));
+    let says = |wanted: &[&str]| said.iter().any(|word| wanted.contains(&word.as_str()));
     if status == 403
         && fault.reason == Reason::Auth
-        && !["key", "token", "credential", "auth", "expire", "signature", "log"].iter().any(|word| said.contains(word))
+        && says(&["another", "belong", "belongs", "own", "owner", "your", "yours"])
+        && !says(&["key", "token", "credentials", "session"])
     {
         fault.blame = Blame::Refusal;
     }

@@ -1,0 +1,111 @@
+//! Probes made by a command itself, with no daemon.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::sync::Semaphore;
+
+use crate::check::{Observation, Redactor};
+use crate::drift::Lock;
+use crate::probe::{Budget, Order, Prober, SharedLearning};
+use crate::publish::link;
+use crate::registry::{Registry, Target};
+use crate::spec::{Call, Skill};
+
+pub struct Round<'a> {
+    registry: &'a Registry,
+    prober: Prober,
+    learned: HashMap<String, SharedLearning>,
+    /// Drawn only on a terminal, and wiped when dropped.
+    progress: ProgressBar,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(registry: &'a Registry) -> anyhow::Result<Self> {
+        let progress = ProgressBar::new_spinner()
+            .with_style(ProgressStyle::with_template("{spinner} starting servers {elapsed}")?);
+        progress.enable_steady_tick(Duration::from_millis(100));
+        let prober = registry.prober(&Prober::new(Budget::default()));
+        Ok(Self { registry, prober, learned: HashMap::new(), progress: progress.with_finish(ProgressFinish::AndClear) })
+    }
+
+    pub async fn survey(&mut self, patterns: &[String]) -> Result<Vec<Target>, String> {
+        let targets = self.registry.survey(&self.prober, patterns).await?;
+        if targets
+            .iter()
+            .any(|target| matches!(target, Target::Skill(skill, _) if matches!(skill.call, Some(Call::Nats { .. }))))
+        {
+            self.prober.nats = link::connect(&self.registry.settings).await.map_err(|error| format!("{error:#}"));
+        }
+        self.learned = targets.iter().map(|target| (target.plan().id.to_string(), SharedLearning::default())).collect();
+        Ok(targets)
+    }
+
+    /// Generated parameters that were pinned are tried first, so that pinning again changes little.
+    pub fn prefer_params_of(&self, lock: &Lock) {
+        for (id, learned) in &self.learned {
+            learned.lock().guess.preferred = lock.skills.get(id).and_then(|pin| pin.generated_params()).cloned();
+        }
+    }
+
+    /// One observation for each target, in their order.
+    pub async fn probe(&self, targets: &[&Target]) -> Vec<Observation> {
+        let limits = self.registry.settings.concurrency;
+        let places =
+            |target: &&Target| (target.plan().target.clone(), Semaphore::new(limits.per_target.get() as usize));
+        let places: HashMap<_, _> = targets.iter().map(places).collect();
+        self.progress.set_length(targets.len() as u64);
+        self.progress.set_position(0);
+        ProgressStyle::with_template("{spinner} probing {bar:30} {pos}/{len} {elapsed}")
+            .into_iter()
+            .for_each(|style| self.progress.set_style(style));
+        let probe = async |(index, target): (usize, &&Target)| {
+            let observation = match target {
+                Target::Settled(_, observation) => observation.clone(),
+                Target::Skill(skill, family) => {
+                    let _place = places[&skill.plan.target].acquire().await;
+                    let (pin, learned) =
+                        (self.registry.lock.skills.get(&*skill.plan.id), &self.learned[&*skill.plan.id]);
+                    let observation = self
+                        .prober
+                        .probe(Order { skill, family: family.as_deref(), pin, is_demanded: true }, learned)
+                        .await;
+                    self.with_contract(skill, observation)
+                }
+            };
+            self.progress.inc(1);
+            (index, observation)
+        };
+        let mut results: Vec<_> = stream::iter(targets.iter().enumerate())
+            .map(probe)
+            .buffer_unordered(limits.total.get() as usize)
+            .collect()
+            .await;
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, observation)| observation).collect()
+    }
+
+    fn with_contract(&self, skill: &Skill, mut observation: Observation) -> Observation {
+        if let Some(pin) = self.registry.lock.skills.get(&*skill.plan.id) {
+            let review =
+                self.learned[&*skill.plan.id].lock().memory.review_contract(skill, Some(pin), &self.prober.redactor);
+            observation.take_in_contract(review.changes, review.drift);
+        }
+        observation
+    }
+
+    pub async fn restart_servers(&mut self) {
+        self.prober.close().await;
+        self.prober.servers.clear();
+        self.prober = self.registry.prober(&self.prober);
+    }
+
+    /// Gives the redactor, which knows the tokens that were issued meanwhile.
+    pub async fn close(self) -> Arc<Redactor> {
+        self.prober.close().await;
+        self.prober.redactor
+    }
+}

@@ -1,0 +1,70 @@
+//! Declarations as they arrive, and `accept`.
+
+use std::sync::Arc;
+
+use super::catalog::Work;
+use super::core::Core;
+use crate::spec::Plan;
+use crate::store::Write;
+use crate::wire::Reason;
+
+impl Core {
+    /// Holds a skill's declaration to its pin or its baseline.
+    pub fn review_contract(&mut self, id: &Arc<str>) {
+        let Some(Work::Skill(skill, _)) = self.catalog.work.get(id) else { return };
+        let (pin, learned) =
+            (self.catalog.registry.lock.skills.get(&**id), self.catalog.learned.entry(id.clone()).or_default());
+        let review = learned.lock().memory.review_contract(skill, pin, &self.prober.redactor);
+        let is_unknown =
+            skill.plan.hold.as_ref().is_some_and(|hold| matches!(hold.reason, Reason::Pending | Reason::Inconclusive));
+        if !is_unknown {
+            self.engine.handle_contract(self.clock.now(), id, review.drift, review.changes, review.news);
+        }
+    }
+
+    /// Gives a sentence on each skill, and whether it went as asked.
+    pub fn accept(&mut self, plans: &[Arc<Plan>]) -> Vec<(bool, String)> {
+        let lines = plans.iter().map(|plan| {
+            let result = self.accept_one(plan);
+            (result.is_ok(), format!("{}: {}", plan.id, result.unwrap_or_else(|why| why)))
+        });
+        lines.collect()
+    }
+
+    fn accept_one(&mut self, plan: &Plan) -> Result<&'static str, &'static str> {
+        let (id, now) = (&plan.id, self.clock.now());
+        let (record, _) = self.engine.record(now, id).ok_or("it is no longer watched")?;
+        let Some(Work::Skill(skill, _)) = self.catalog.work.get(id).cloned() else {
+            return Ok("there was nothing to accept");
+        };
+        if self.catalog.registry.lock.skills.contains_key(&**id)
+            && matches!(record.reason, Some(Reason::Drift | Reason::Removed))
+        {
+            return Err("it is pinned; run `skillwatch pin`, and reload");
+        }
+        let said = match record.reason {
+            Some(Reason::Removed) => {
+                return self
+                    .forget_removed(id)
+                    .then_some("it is no longer watched")
+                    .ok_or("the config names it; remove it there");
+            }
+            Some(Reason::Slow | Reason::Jitter) => "its present latency is now the usual one",
+            Some(Reason::Drift)
+                if skill.fingerprint.expected.is_some() && record.message.contains("expected_output_hash") =>
+            {
+                return Err("its output differs from its `expected_output_hash`; update that, and reload");
+            }
+            _ if self.engine.is_drifting(id) => "accepted; what it declares and answers now is its baseline",
+            _ => return Ok("there was nothing to accept"),
+        };
+        if self.engine.is_drifting(id) {
+            self.catalog.learned.get(id).inspect(|learned| learned.lock().memory.accept());
+            self.store.write(Write::Accepted(id.clone(), now));
+        }
+        self.engine.handle_acceptance(now, id);
+        self.review_contract(id);
+        self.save_state(id);
+        Ok(said)
+    }
+}

@@ -1,0 +1,201 @@
+//! How one case has behaved, learned from its probes. A departure is kept out of it until it proves to be passing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::mask::{Masker, mask_text};
+use super::shape::{Departure, ROOT, Shape};
+use crate::text::{one_line, short_hash};
+use crate::wire::{Change, Severity};
+
+/// Probes in a row that confirm a departure.
+const CONFIRMED_AFTER: u32 = 3;
+/// A place seen fewer times than this may well be optional, so a departure there must last longer, and if it passes it is normal.
+const ESTABLISHED: u32 = 9;
+/// For a place where the same has come and gone before.
+const CONFIRMED_AFTER_LAPSES: u32 = 10;
+/// Before this many probes, new fields and moving values are only being got to know.
+const SETTLED: u32 = 5;
+const PREVIEW_CHARS: usize = 60;
+
+/// Stored as JSON: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Baseline {
+    samples: u32,
+    shape: Shape,
+    places: BTreeMap<String, Place>,
+    /// Departures under way, and for how many probes.
+    runs: Vec<(String, Departure, u32)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Place {
+    /// Probes in which it was as expected, and in which it was not but came back.
+    seen: u32,
+    lapses: u32,
+    /// It was not there at first, so until it is established, its absence means that it is optional.
+    is_newcomer: bool,
+    /// The hash of its values, while they have never moved.
+    steady: Option<u32>,
+    preview: String,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// Confirmed, and standing until it reverts or is accepted.
+    pub standing: Vec<Change>,
+    /// Taken into the baseline by this probe.
+    pub absorbed: Vec<Change>,
+    pub wants_confirmation: bool,
+}
+
+impl Baseline {
+    /// Every departure at once, for the first output of a new version.
+    pub fn differences(&self, output: &Value) -> Vec<Change> {
+        let new = Shape::of(output, &self.shape, &mut |_, _| {});
+        self.shape
+            .departures(&new)
+            .into_iter()
+            .map(|(path, departure)| self.shape.describe(&new, &path, departure))
+            .collect()
+    }
+
+    /// Whether the same output again would teach it nothing.
+    pub fn is_at_rest(&self) -> bool {
+        self.runs.is_empty()
+            && self.places.values().all(|place| place.seen >= ESTABLISHED || !place.is_newcomer)
+            && self.samples > ESTABLISHED
+    }
+
+    /// Counts one more output that is byte for byte the last.
+    pub fn observe_again(&mut self) {
+        let established = self.places.values_mut().filter(|place| place.seen >= ESTABLISHED);
+        established.for_each(|place| place.seen = place.seen.saturating_add(1));
+    }
+
+    pub fn observe(&mut self, output: &Value, now: i64) -> Outcome {
+        let mut values = BTreeMap::<String, Vec<&Value>>::new();
+        let new = Shape::of(output, &self.shape, &mut |path, value| match values.get_mut(path) {
+            Some(column) => column.push(value),
+            None => drop(values.insert(path.to_owned(), vec![value])),
+        });
+        let departures = if self.samples == 0 { Vec::new() } else { self.shape.departures(&new) };
+        let before = self.end_runs(&departures);
+
+        let mut outcome = Outcome::default();
+        for (path, departure) in departures {
+            let place = self.places.get(&path).cloned().unwrap_or_default();
+            let run = 1 + before.iter().find(|run| run.0 == path && run.1 == departure).map_or(0, |run| run.2);
+            let change = self.shape.describe(&new, &path, departure);
+            match departure {
+                Departure::New if self.samples >= SETTLED => outcome.absorbed.push(change),
+                Departure::New => {}
+                _ if place.is_usual(departure) => {}
+                Departure::Emptied if run >= place.confirmed_after() => outcome.absorbed.push(change),
+                _ => {
+                    if run >= place.confirmed_after() {
+                        outcome.standing.push(change);
+                    } else {
+                        outcome.wants_confirmation |= departure != Departure::Emptied;
+                    }
+                    self.runs.push((path, departure, run));
+                }
+            }
+        }
+
+        let withheld: BTreeSet<_> = self.runs.iter().map(|run| run.0.as_str()).collect();
+        // A field that turns up while another is lost may be its new name, and is not learned before that is settled.
+        // At the very start it is learned all the same, as the keys of a map come and go like that.
+        let is_unsettled = self.runs.iter().any(|run| run.1 != Departure::Emptied);
+        if is_unsettled && self.samples >= SETTLED {
+            let added = outcome.absorbed.drain(..).filter(|change| change.severity == Severity::Compatible);
+            let added: Vec<_> = added.filter(|_| !outcome.standing.is_empty()).collect();
+            outcome.standing.extend(added);
+            return outcome;
+        }
+        self.shape.widen(&new, &withheld);
+        self.shape.find_keyed_objects();
+        self.places.retain(|path, _| self.shape.0.contains_key(path));
+        let masker = Masker::new(output, now);
+        for path in new.0.keys().filter(|path| self.shape.0.contains_key(*path) && !withheld.contains(path.as_str())) {
+            let place = self
+                .places
+                .entry(path.clone())
+                .or_insert_with(|| Place { is_newcomer: self.samples > 0, ..Place::default() });
+            outcome.absorbed.extend(place.observe(path, values.get(path).map_or(&[], Vec::as_slice), masker));
+        }
+        self.samples = self.samples.saturating_add(u32::from(!is_unsettled));
+        outcome
+    }
+
+    /// Gives the runs that were under way. One that ended before it was confirmed was a lapse, and lapses can be normal.
+    fn end_runs(&mut self, departures: &[(String, Departure)]) -> Vec<(String, Departure, u32)> {
+        let runs = std::mem::take(&mut self.runs);
+        for (path, departure, run) in
+            runs.iter().filter(|run| !departures.iter().any(|now| now.0 == run.0 && now.1 == run.1))
+        {
+            if let Some(place) = self.places.get_mut(path).filter(|_| *departure != Departure::Error)
+                && (*run < place.confirmed_after() || place.seen < ESTABLISHED)
+            {
+                place.lapses = place.lapses.saturating_add(*run);
+                if *departure == Departure::Lost && place.is_usual(*departure) {
+                    self.shape.allow_missing(path);
+                }
+            }
+        }
+        runs
+    }
+}
+
+impl Place {
+    fn confirmed_after(&self) -> u32 {
+        let least = if self.lapses > 0 { CONFIRMED_AFTER_LAPSES } else { CONFIRMED_AFTER };
+        least.max((ESTABLISHED + CONFIRMED_AFTER).saturating_sub(self.seen))
+    }
+
+    /// Whether such a departure is simply how this place behaves.
+    fn is_usual(&self, departure: Departure) -> bool {
+        let is_young = self.seen < ESTABLISHED;
+        let lapses_often =
+            self.lapses > 0 && (is_young || (self.lapses >= CONFIRMED_AFTER && self.lapses > self.seen / 10));
+        departure != Departure::Error && (lapses_often || (is_young && self.is_newcomer))
+    }
+
+    /// A value is reported the first time it moves. From then on it is live data.
+    fn observe(&mut self, path: &str, values: &[&Value], masker: Masker) -> Option<Change> {
+        let is_first = self.seen == 0;
+        self.seen = self.seen.saturating_add(1);
+        let name = path[ROOT.len()..].rsplit('/').find(|name| *name != "*").unwrap_or_default();
+        if values.is_empty()
+            || (is_first && masker.why_masked(name, values[0]).is_some())
+            || (!is_first && self.steady.is_none())
+        {
+            return None;
+        }
+        // In any order: sets do not keep theirs.
+        let text_of = |value: &&Value| {
+            value
+                .as_str()
+                .map_or_else(|| super::alternatives::canonical(value), |text| format!("\"{}\"", mask_text(text)))
+        };
+        let mut texts: Vec<_> = values.iter().map(text_of).collect();
+        texts.sort_unstable();
+        let all = texts.join(", ");
+        let (hash, preview) = (short_hash(&all), || one_line(&all, PREVIEW_CHARS));
+        if is_first {
+            (self.steady, self.preview) = (Some(hash), preview());
+        }
+        self.steady.take_if(|steady| *steady != hash)?;
+        let (before, after) = (std::mem::take(&mut self.preview), preview());
+        let message = if before == after {
+            "a value that had held steady changed".into()
+        } else {
+            format!("{before} became {after}")
+        };
+        (self.seen > SETTLED).then(|| Change::new(Severity::Changed, path, message).between(&before, &after))
+    }
+}

@@ -1,0 +1,292 @@
+//! All that is remembered of one skill, and what a new declaration or new outputs mean against it or against a pin.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::baseline::Baseline;
+use super::{Pin, Terms, summary, tidy, version, view};
+use crate::check::{Output, Redactor};
+use crate::spec::Skill;
+use crate::text::short_hash;
+use crate::wire::{Change, Reason, Severity};
+
+const VERSIONS_KEPT: usize = 3;
+/// For so many probes after a step in version, what changes is put down to that step.
+const PROBES_OF_A_STEP: u8 = 20;
+
+/// Stored as JSON: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    #[serde(flatten)]
+    current: Release,
+    /// For a return to an earlier version.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Release>,
+    /// The version before this one, and the probes since.
+    step: Option<(String, u8)>,
+    /// Of the parts of the contract that the user wrote, and of what decides how an output is read.
+    own_terms: u32,
+    own_reading: u32,
+    /// The standing changes that have been announced: of the contract, and of behaviour.
+    announced: [BTreeSet<u32>; 2],
+    differed_from_pin: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Release {
+    version: Option<String>,
+    /// [`Terms`] as JSON, which takes a fraction of the memory.
+    terms: String,
+    files: Option<String>,
+    /// By the hash of the call and the case's parameters, so that a changed case starts afresh.
+    cases: BTreeMap<String, Remembered>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Remembered {
+    baseline: Baseline,
+    /// Of the last reply's bytes.
+    #[serde(skip)]
+    last_reply: u64,
+}
+
+/// The output of one case.
+pub struct Sample<'a> {
+    pub params: &'a Value,
+    pub is_generated: bool,
+    pub output: &'a Output,
+}
+
+#[derive(Debug, Default)]
+pub struct Review {
+    /// All that differs now.
+    pub changes: Vec<Change>,
+    /// What has not been announced before.
+    pub news: Vec<Change>,
+    /// Why the skill is degraded, if it is.
+    pub drift: Option<String>,
+    pub wants_confirmation: bool,
+}
+
+const CONTRACT: usize = 0;
+const BEHAVIOUR: usize = 1;
+
+impl Memory {
+    /// Takes in the skill's declaration. Call it whenever that may have changed.
+    pub fn review_contract(&mut self, skill: &Skill, pin: Option<&Pin>, redactor: &Redactor) -> Review {
+        match skill.plan.hold.as_ref() {
+            Some(hold) if hold.reason == Reason::Removed && (pin.is_some() || !self.current.terms.is_empty()) => {
+                return self.conclude(
+                    CONTRACT,
+                    vec![Change::new(Severity::Breaking, "/", &hold.message)],
+                    Vec::new(),
+                    None,
+                );
+            }
+            // Nothing is known of its declaration just now, so what was stands.
+            Some(hold)
+                if matches!(
+                    hold.reason,
+                    Reason::Removed | Reason::Pending | Reason::Inconclusive | Reason::Schema | Reason::Disabled
+                ) =>
+            {
+                return Review::default();
+            }
+            _ => {}
+        }
+        let (terms, version) = (Terms::of(&skill.contract, redactor), skill.plan.version.as_deref());
+        if let Some(pin) = pin {
+            let mut changes = pin.contract.changes_to(&terms);
+            changes.extend(files_change(pin.files.as_deref(), skill));
+            changes.extend(version::remark(pin.version.as_deref(), version, &changes));
+            self.current = Release::default();
+            let drift = summary(&changes, Severity::Changed);
+            return self.conclude(CONTRACT, changes, Vec::new(), drift);
+        }
+
+        let old_version = self.current.version.clone();
+        let is_major = self.step_to(version);
+        let text = serde_json::to_string(&terms).unwrap_or_default();
+        let old = serde_json::from_str::<Terms>(&self.current.terms).ok().filter(|_| self.current.terms != text);
+        let mut changes = old.map(|old| old.changes_to(&terms)).unwrap_or_default();
+        changes.extend(files_change(self.current.files.as_deref(), skill));
+        let since = self.step.as_ref().map(|(old, _)| old.as_str()).or(old_version.as_deref());
+        changes.extend(version::remark(since, version, &changes));
+
+        // What the user wrote is intended, and a major version says so itself.
+        let is_own_edit = std::mem::replace(&mut self.own_terms, skill.contract.own_terms) != self.own_terms;
+        if std::mem::replace(&mut self.own_reading, skill.contract.own_reading) != self.own_reading
+            && old_version.as_deref() == version
+        {
+            self.current.cases.clear();
+        }
+        match summary(&changes, Severity::Breaking).filter(|_| !is_own_edit && !is_major) {
+            Some(drift) => self.conclude(CONTRACT, changes, Vec::new(), Some(drift)),
+            None => {
+                (self.current.terms, self.current.files) = (text, skill.contract.fingerprint.clone());
+                self.conclude(CONTRACT, Vec::new(), changes, None)
+            }
+        }
+    }
+
+    /// Whether it is a step to another major version.
+    fn step_to(&mut self, version: Option<&str>) -> bool {
+        if self.current.version.as_deref() == version {
+            return false;
+        }
+        let (old, known) =
+            (self.current.clone(), self.earlier.iter().position(|release| release.version.as_deref() == version));
+        self.step = old.version.clone().filter(|_| known.is_none() && version.is_some()).map(|old| (old, 0));
+        self.current = known.map_or_else(
+            || Release { version: version.map(String::from), ..old.clone() },
+            |index| self.earlier.remove(index),
+        );
+        if old.version.is_some() {
+            self.earlier.insert(0, old);
+            self.earlier.truncate(VERSIONS_KEPT);
+        }
+        self.is_in_major_step()
+    }
+
+    fn is_in_major_step(&self) -> bool {
+        self.step
+            .as_ref()
+            .zip(self.current.version.as_ref())
+            .is_some_and(|((old, _), new)| version::is_major_bump(old, new))
+    }
+
+    /// Learns from the outputs of one probe. `fixed` are differences from a hash that the user wrote down.
+    pub fn review_outputs(
+        &mut self,
+        skill: &Skill,
+        samples: &[Sample],
+        fixed: Vec<Change>,
+        redactor: &Redactor,
+        now: i64,
+    ) -> Review {
+        let starts_anew = self.is_in_major_step() && self.step.as_ref().is_some_and(|(_, probes)| *probes == 0);
+        let (mut standing, mut absorbed, mut wants_confirmation, mut keys) =
+            (Vec::new(), Vec::new(), false, Vec::new());
+        for sample in samples.iter().filter(|_| skill.drift.learns) {
+            // A guess that is replaced keeps its baseline, or a breaking change could slip in with it.
+            let key = if sample.is_generated { 0 } else { short_hash(&redactor.value(sample.params).to_string()) };
+            keys.push(format!("{:08x}", key ^ skill.call_hash));
+            let case = self.current.cases.entry(keys[keys.len() - 1].clone()).or_default();
+            if std::mem::replace(&mut case.last_reply, sample.output.quick_hash()) == case.last_reply
+                && case.baseline.is_at_rest()
+                && !starts_anew
+            {
+                case.baseline.observe_again();
+                continue;
+            }
+            let output = view(skill, sample.output.value(), redactor);
+            if starts_anew {
+                absorbed.extend(std::mem::take(&mut case.baseline).differences(&output));
+            }
+            let outcome = case.baseline.observe(&output, now);
+            standing.extend(outcome.standing);
+            absorbed.extend(outcome.absorbed);
+            wants_confirmation |= outcome.wants_confirmation;
+        }
+        self.current.cases.retain(|key, _| keys.contains(key));
+        let drift = summary(&standing, Severity::Breaking)
+            .map(|what| format!("{what}; if that is intended, run `skillwatch accept`"));
+        standing.extend(fixed);
+
+        let version = self.current.version.as_deref();
+        let since = self.step.as_ref().map(|(old, _)| old.as_str()).or(version);
+        let remark = version::remark(since, version, &[&standing[..], &absorbed].concat());
+        if standing.is_empty() {
+            absorbed.extend(remark);
+            self.step = self
+                .step
+                .take()
+                .map(|(old, probes)| (old, probes + 1))
+                .filter(|(_, probes)| *probes < PROBES_OF_A_STEP && !starts_anew);
+        } else {
+            standing.extend(remark);
+        }
+        Review { wants_confirmation, ..self.conclude(BEHAVIOUR, standing, absorbed, drift) }
+    }
+
+    /// Holds the outputs of one probe to a pin. Unless `is_final`, a first difference only asks for a second look.
+    pub fn review_pinned(
+        &mut self,
+        skill: &Skill,
+        samples: &[Sample],
+        mut changes: Vec<Change>,
+        pin: &Pin,
+        redactor: &Redactor,
+        is_final: bool,
+    ) -> Review {
+        for sample in samples {
+            let params = redactor.value(sample.params);
+            match pin.cases.iter().find(|case| case.params == params) {
+                Some(case) => {
+                    changes.extend(case.changes_to(&view(skill, sample.output.value(), redactor), &skill.drift))
+                }
+                None if sample.is_generated && pin.generated_params().is_some() => {
+                    changes.push(Change::new(
+                        Severity::Changed,
+                        "/params",
+                        "the pinned parameters no longer work, though others do",
+                    ));
+                }
+                None => changes.push(Change::new(
+                    Severity::Compatible,
+                    "/params",
+                    format!("{} is not pinned yet", redactor.preview(&params)),
+                )),
+            }
+        }
+        let compared: Vec<_> = changes.iter().filter(|change| change.path != "/params").cloned().collect();
+        changes.extend(version::remark(pin.version.as_deref(), skill.plan.version.as_deref(), &compared));
+        tidy(&mut changes);
+        let drift = summary(&changes, Severity::Changed)
+            .map(|what| format!("{what}; if that is intended, run `skillwatch pin`"));
+        let is_first = !std::mem::replace(&mut self.differed_from_pin, drift.is_some());
+        if drift.is_some() && is_first && !is_final {
+            return Review { wants_confirmation: true, ..Review::default() };
+        }
+        self.conclude(BEHAVIOUR, changes, Vec::new(), drift)
+    }
+
+    /// What stands is news once. What was absorbed is news by its nature.
+    fn conclude(&mut self, part: usize, standing: Vec<Change>, absorbed: Vec<Change>, drift: Option<String>) -> Review {
+        // A value's message is left out, as it may quote something that moves at every probe.
+        let mark = |change: &Change| {
+            short_hash(&format!(
+                "{} {} {}",
+                change.severity,
+                change.path,
+                if part == CONTRACT { &change.message } else { "" }
+            ))
+        };
+        let has_news =
+            !absorbed.is_empty() || standing.iter().any(|change| !self.announced[part].contains(&mark(change)));
+        if standing.is_empty() || self.announced[part].len() > 4 * super::MOST_CHANGES {
+            self.announced[part].clear();
+        }
+        self.announced[part].extend(standing.iter().map(mark));
+        let mut changes = [standing, absorbed].concat();
+        tidy(&mut changes);
+        Review { news: if has_news { changes.clone() } else { Vec::new() }, changes, drift, wants_confirmation: false }
+    }
+
+    /// What the skill now declares and does becomes what it should.
+    pub fn accept(&mut self) {
+        self.current = Release { version: self.current.version.take(), ..Release::default() };
+        (self.step, self.announced) = (None, Default::default());
+    }
+}
+
+fn files_change(before: Option<&str>, skill: &Skill) -> Option<Change> {
+    let (before, after) =
+        before.zip(skill.contract.fingerprint.as_deref()).filter(|(before, after)| before != after)?;
+    Some(Change::new(Severity::Changed, "/files", "its SKILL.md or a file beside it changed").between(before, after))
+}

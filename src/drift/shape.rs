@@ -1,0 +1,331 @@
+//! The shape of outputs: which places they have, of which types, and which may be missing, null or empty.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::alternatives::TYPES;
+use super::step;
+use crate::check::{Tone, type_of};
+use crate::wire::{Change, Severity};
+
+const MOST_PLACES: usize = 500;
+/// An object with more keys than this is data, and no record.
+const MOST_FIELDS: usize = 100;
+/// With so many values that are alike, the keys are names of things.
+const FEWEST_ALIKE: usize = 4;
+
+/// What has been seen at one place. Written as words, like `number or null, optional`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Facts(u16);
+
+const NULL: u16 = 1 << 2;
+const ANY_TYPE: u16 = 0b11_1111;
+const OPTIONAL: u16 = 1 << 6;
+const EMPTY: u16 = 1 << 7;
+const FILLED: u16 = 1 << 8;
+/// An object whose keys are data, though they do not look it.
+const KEYED: u16 = 1 << 9;
+/// At the root only.
+const ERROR_LIKE: u16 = 1 << 10;
+const FLAGS: [(u16, &str); 5] =
+    [(OPTIONAL, "optional"), (EMPTY, "empty"), (FILLED, "filled"), (KEYED, "keyed"), (ERROR_LIKE, "error-like")];
+
+impl Facts {
+    fn has(self, flag: u16) -> bool {
+        self.0 & flag != 0
+    }
+
+    fn of_type(value: &Value) -> u16 {
+        TYPES.iter().position(|name| *name == type_of(value)).map_or(0, |index| 1 << index)
+    }
+
+    fn type_names(self) -> String {
+        let named = TYPES.iter().enumerate().filter(|(index, _)| self.has(1 << index));
+        named.map(|(_, name)| *name).collect::<Vec<_>>().join(" or ")
+    }
+}
+
+impl From<Facts> for String {
+    fn from(facts: Facts) -> Self {
+        FLAGS
+            .iter()
+            .filter(|flag| facts.has(flag.0))
+            .fold(facts.type_names(), |text, (_, name)| format!("{text}, {name}"))
+    }
+}
+
+impl From<String> for Facts {
+    fn from(text: String) -> Self {
+        let known = TYPES.iter().enumerate().map(|(index, name)| (1 << index, *name)).chain(FLAGS);
+        Self(
+            known
+                .filter(|(_, name)| text.split([' ', ',']).any(|word| word == *name))
+                .fold(0, |facts, (flag, _)| facts | flag),
+        )
+    }
+}
+
+/// How one output departs from a shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    Error,
+    Lost,
+    Null,
+    Type,
+    Emptied,
+    New,
+}
+
+/// By path: `/output/items/*/id`, where `*` is every item of a list or of a map keyed by data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape(pub BTreeMap<String, Facts>);
+
+pub const ROOT: &str = "/output";
+
+pub fn parent_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// A path to one value as the path to its place: `/output/3/id` is `/output/*/id`.
+pub fn place_of(path: &str) -> String {
+    path.split('/').map(|step| if step.parse::<usize>().is_ok() { "*" } else { step }).collect::<Vec<_>>().join("/")
+}
+
+/// Which keys of an object are data, such as ids and dates, and not the names of fields.
+pub fn data_keys(fields: &Map<String, Value>) -> impl Fn(&str) -> bool + use<> {
+    let skeleton = |key: &str| key.chars().filter(|c| !c.is_ascii_digit()).collect::<String>();
+    let first = fields.iter().next();
+    let are_numbered = fields.len() > 1
+        && first.is_some_and(|(first, _)| {
+            fields.keys().all(|key| skeleton(key) == skeleton(first) && *key != skeleton(key))
+        });
+    let is_like = |a: &Value, b: &Value| {
+        a.as_object().zip(b.as_object()).is_some_and(|(a, b)| !a.is_empty() && a.keys().eq(b.keys()))
+    };
+    let are_alike = fields.len() >= FEWEST_ALIKE
+        && first.is_some_and(|(_, first)| fields.values().all(|value| is_like(first, value)));
+    let all = are_numbered || are_alike || fields.len() > MOST_FIELDS;
+    move |key| all || looks_like_data(key)
+}
+
+fn looks_like_data(key: &str) -> bool {
+    const NAMES_WITH_NUMBERS: &[&str] = &["e164", "iso", "rfc", "sha", "utf", "x509", "p9", "base", "address", "line"];
+    let digits = key.bytes().filter(u8::is_ascii_digit).count();
+    let ends_in_a_number = key.rsplit_once(['-', '_', ':', '#']).is_some_and(|(_, end)| {
+        end.starts_with(|c: char| c.is_ascii_digit()) && end.chars().all(|c| c.is_ascii_hexdigit())
+    });
+    let is_a_code = digits > 0 && key.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '-');
+    let is_numbered = (digits >= 3 || ends_in_a_number || is_a_code)
+        && !NAMES_WITH_NUMBERS.iter().any(|name| key.to_lowercase().starts_with(name));
+    key.starts_with(|c: char| c.is_ascii_digit() || c == '/')
+        || key.get(1..).is_some_and(|rest| rest.contains('@'))
+        || key.contains("://")
+        || is_numbered
+}
+
+impl Shape {
+    /// Of one output. `known` says which objects are keyed by data. `leaf` is shown each scalar with its path.
+    pub fn of<'a>(output: &'a Value, known: &Self, leaf: &mut impl FnMut(&str, &'a Value)) -> Self {
+        let mut shape = Self::default();
+        shape.take_in(&[output], &mut ROOT.to_owned(), false, known, leaf);
+        let tone = Tone::of(output);
+        if let Some(root) = shape.0.get_mut(ROOT) {
+            root.0 |= if tone == Tone::Error { ERROR_LIKE } else { 0 };
+            if output.is_string() {
+                root.0 |= if tone == Tone::Empty { EMPTY } else { FILLED };
+            }
+        }
+        shape
+    }
+
+    /// `values` are all that stand at `path`.
+    fn take_in<'a>(
+        &mut self,
+        values: &[&'a Value],
+        path: &mut String,
+        is_optional: bool,
+        known: &Self,
+        leaf: &mut impl FnMut(&str, &'a Value),
+    ) {
+        if self.0.len() >= MOST_PLACES && !known.0.contains_key(path.as_str()) {
+            return;
+        }
+        let is_keyed = known.0.get(path.as_str()).is_some_and(|facts| facts.has(KEYED));
+        let (mut facts, mut objects) = (if is_optional { OPTIONAL } else { 0 }, 0);
+        let (mut items, mut fields) = (Vec::new(), BTreeMap::<&str, Vec<&Value>>::new());
+        for value in values {
+            facts |= Facts::of_type(value);
+            match value {
+                Value::Array(list) => {
+                    facts |= if list.is_empty() { EMPTY } else { FILLED };
+                    items.extend(list);
+                }
+                Value::Object(object) => {
+                    objects += 1;
+                    let is_data = data_keys(object);
+                    for (key, value) in object {
+                        if is_keyed || is_data(key) {
+                            items.push(value)
+                        } else {
+                            fields.entry(key).or_default().push(value)
+                        }
+                    }
+                }
+                scalar => leaf(path, scalar),
+            }
+        }
+        self.0.insert(path.clone(), Facts(facts));
+        let length = path.len();
+        let fields = fields.iter().map(|(key, values)| (step(key), values, values.len() < objects));
+        for (name, values, is_optional) in fields.chain((!items.is_empty()).then(|| ("*".into(), &items, false))) {
+            path.extend(["/", &name]);
+            self.take_in(values, path, is_optional, known, leaf);
+            path.truncate(length);
+        }
+    }
+
+    fn has(&self, path: &str, flag: u16) -> bool {
+        self.0.get(path).is_some_and(|facts| facts.has(flag))
+    }
+
+    /// How the shape of one output, `new`, departs from this one.
+    pub fn departures(&self, new: &Self) -> Vec<(String, Departure)> {
+        let is_object = Facts::of_type(&Value::Object(Map::new()));
+        let only_text = |shape: &Self, flag| {
+            shape.0.get(ROOT).is_some_and(|root| {
+                root.0 & ANY_TYPE == Facts::of_type(&"".into()) && root.0 & (EMPTY | FILLED) == flag
+            })
+        };
+        match () {
+            () if new.has(ROOT, ERROR_LIKE) && !self.has(ROOT, ERROR_LIKE) => {
+                return vec![(ROOT.into(), Departure::Error)];
+            }
+            // "No results", in words, whatever the results used to be.
+            () if only_text(new, EMPTY) && !self.has(ROOT, EMPTY) => return vec![(ROOT.into(), Departure::Emptied)],
+            () if only_text(new, EMPTY) || only_text(self, EMPTY) => return Vec::new(),
+            () => {}
+        }
+        let mut found = Vec::new();
+        for (path, old) in &self.0 {
+            let has_value = old.has(ANY_TYPE & !NULL);
+            let departure = match new.0.get(path) {
+                None if old.has(OPTIONAL) || path.ends_with("/*") || !new.has(parent_of(path), is_object) => continue,
+                None => Departure::Lost,
+                Some(new) if has_value && new.has(ANY_TYPE & !NULL & !old.0) => Departure::Type,
+                Some(new) if new.0 & ANY_TYPE == NULL && !old.has(NULL) => Departure::Null,
+                Some(new) if new.0 & (EMPTY | FILLED) == EMPTY && old.0 & (EMPTY | FILLED) == FILLED => {
+                    Departure::Emptied
+                }
+                Some(_) => continue,
+            };
+            found.push((path.clone(), departure));
+        }
+        // What turns up in a list that was empty, or in place of a null, was simply never seen.
+        let is_new = |path: &&String| {
+            !self.0.contains_key(*path) && !path.ends_with("/*") && self.has(parent_of(path), is_object)
+        };
+        found.extend(new.0.keys().filter(is_new).map(|path| (path.clone(), Departure::New)));
+        found
+    }
+
+    pub fn describe(&self, new: &Self, path: &str, departure: Departure) -> Change {
+        let [before, after] =
+            [self, new].map(|shape| shape.0.get(path).map_or("nothing".into(), |facts| facts.type_names()));
+        let (severity, message) = match departure {
+            Departure::Error => (Severity::Breaking, "an error text where there used to be data".into()),
+            Departure::Lost => {
+                let is_stand_in = |(other, facts): &(&String, &Facts)| {
+                    parent_of(other) == parent_of(path) && !self.0.contains_key(*other) && facts.type_names() == before
+                };
+                let renamed = new.0.iter().find(is_stand_in).map(|(other, _)| format!("; perhaps it is now {other}"));
+                (Severity::Breaking, format!("the field is gone{}", renamed.unwrap_or_default()))
+            }
+            Departure::Null | Departure::Type => (Severity::Breaking, format!("{before} became {after}")),
+            Departure::Emptied => (Severity::Changed, "it is empty, where it used to hold something".into()),
+            Departure::New => (Severity::Compatible, format!("a new field, {after}")),
+        };
+        Change::new(severity, path, message).between(&before, &after)
+    }
+
+    /// Takes in the shape of one more output, except at the paths in `withheld` and below them.
+    pub fn widen(&mut self, new: &Self, withheld: &BTreeSet<&str>) {
+        let is_free = |path: &str| {
+            !std::iter::successors(Some(path), |path| Some(parent_of(path)).filter(|parent| !parent.is_empty()))
+                .any(|path| withheld.contains(path))
+        };
+        let is_object = Facts::of_type(&Value::Object(Map::new()));
+        for (path, facts) in self.0.iter_mut().filter(|(path, _)| is_free(path)) {
+            let is_missing = !new.0.contains_key(path) && !path.ends_with("/*") && new.has(parent_of(path), is_object);
+            facts.0 |= if is_missing { OPTIONAL } else { 0 };
+        }
+        for (path, facts) in new.0.iter().filter(|(path, _)| is_free(path)) {
+            if self.0.len() < MOST_PLACES || self.0.contains_key(path) {
+                self.0.entry(path.clone()).or_default().0 |= facts.0;
+            }
+        }
+    }
+
+    pub fn allow_missing(&mut self, path: &str) {
+        self.0.get_mut(path).into_iter().for_each(|facts| facts.0 |= OPTIONAL);
+    }
+
+    /// Finds objects whose keys come and go while their values stay alike, and from now on reads them as maps.
+    pub fn find_keyed_objects(&mut self) {
+        let mut children = BTreeMap::<&str, Vec<Facts>>::new();
+        self.0
+            .iter()
+            .filter(|(path, _)| !path.ends_with("/*"))
+            .for_each(|(path, facts)| children.entry(parent_of(path)).or_default().push(*facts));
+        let is_map = |fields: &[Facts]| {
+            let optional = fields.iter().filter(|facts| facts.has(OPTIONAL)).count();
+            optional >= FEWEST_ALIKE
+                && 4 * optional >= 3 * fields.len()
+                && fields.iter().all(|facts| facts.0 & ANY_TYPE == fields[0].0 & ANY_TYPE)
+        };
+        let keyed: Vec<_> =
+            children.into_iter().filter(|(_, fields)| is_map(fields)).map(|(parent, _)| parent.to_owned()).collect();
+        for parent in keyed {
+            self.forget_below(&parent);
+            self.0.entry(parent).and_modify(|facts| facts.0 |= KEYED);
+        }
+    }
+
+    pub fn is_keyed(&self, path: &str) -> bool {
+        self.has(path, KEYED)
+    }
+
+    fn forget_below(&mut self, parent: &str) {
+        self.0.retain(|path, _| !path.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/')));
+    }
+
+    /// Without the places that `remove` takes out of an output of this shape.
+    #[must_use]
+    pub fn without(&self, remove: impl FnOnce(&mut Value)) -> Self {
+        let mut example = self.example(ROOT);
+        remove(&mut example);
+        let is_left = |path: &str| {
+            let mut steps = path[ROOT.len()..].split('/').skip(1);
+            steps.try_fold(&example, |value, name| value.get(name).or_else(|| value.get(0))).is_some()
+        };
+        Self(self.0.iter().filter(|(path, _)| is_left(path)).map(|(path, facts)| (path.clone(), *facts)).collect())
+    }
+
+    fn example(&self, path: &str) -> Value {
+        let below = format!("{path}/");
+        let children = self
+            .0
+            .range(below.clone()..)
+            .map(|(child, _)| child)
+            .take_while(|child| child.starts_with(&below))
+            .filter(|child| parent_of(child) == path);
+        let fields: Map<_, _> = children.map(|child| (child[below.len()..].to_owned(), self.example(child))).collect();
+        match fields.get("*") {
+            Some(item) if fields.len() == 1 => Value::Array(vec![item.clone()]),
+            _ => fields.into(),
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! The values of an output as a pin holds them: the same tree, with a note in place of each value.
+//!
+//! A note is `#` and a hash, `=` and the JSON value, or `~` and why the value is masked. Before the first two may stand
+//! how text is prepared: `sorted ` for words in any order, or `but 2,5 ` for the words that vary.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value, json};
+
+use super::alternatives::canonical;
+use super::mask::{Masker, mask_text};
+use super::shape::{ROOT, Shape, data_keys, place_of};
+use super::step;
+use super::terms::text_diff;
+use crate::spec::{DriftRules, Tolerance};
+use crate::text::{count, one_line, short_hash};
+use crate::wire::{Change, Severity};
+
+/// Holds a list whose order does not count.
+const ANY_ORDER: &str = "(any order)";
+/// Holds the values of keys that are data, and so are not written down.
+const BY_KEY: &str = "(by key)";
+/// A longer list is one value, so that the lock stays readable.
+const LONGEST_LIST: usize = 200;
+const VARIES: &str = "~ varies";
+
+/// Text becomes its lines, and keys that are data go.
+fn unfold(value: &Value, path: &str, shape: &Shape) -> Value {
+    let items = |items: &mut dyn Iterator<Item = &Value>| {
+        items.map(|item| unfold(item, &format!("{path}/*"), shape)).collect::<Vec<_>>()
+    };
+    match value {
+        Value::String(text) if text.contains('\n') => text.lines().collect(),
+        Value::Array(list) => items(&mut list.iter()).into(),
+        Value::Object(fields) => {
+            let is_data = data_keys(fields);
+            let (data, named): (Vec<_>, Vec<_>) =
+                fields.iter().partition(|(key, _)| shape.is_keyed(path) || is_data(key));
+            let mut unfolded: Map<_, _> = named
+                .into_iter()
+                .map(|(key, value)| (key.clone(), unfold(value, &format!("{path}/{}", step(key)), shape)))
+                .collect();
+            // Under dates, the values move with the calendar.
+            if !data.is_empty() && !data.iter().any(|(key, _)| mask_text(key).contains("date")) {
+                unfolded.insert(BY_KEY.into(), items(&mut data.into_iter().map(|(_, value)| value)).into());
+            }
+            unfolded.into()
+        }
+        scalar => scalar.clone(),
+    }
+}
+
+fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(|c: char| c.is_whitespace() || ",;()[]{}\"'=".contains(c))
+}
+
+/// A value as it is hashed or kept, by the recipe at the start of its note.
+fn prepared(value: &Value, recipe: &str) -> Value {
+    let masked = match value {
+        Value::String(text) => mask_text(text),
+        Value::Array(items) => {
+            let mut each: Vec<_> = items.iter().map(|item| mask_text(&canonical(item)).into_owned()).collect();
+            each.sort_unstable();
+            return format!("{}, hash {:08x}", count(each.len(), "item"), short_hash(&each.join("\n"))).into();
+        }
+        other => return other.clone(),
+    };
+    if recipe.starts_with("sorted") {
+        let mut words: Vec<_> = masked.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        words.sort_unstable();
+        return words.join(" ").into();
+    }
+    let varying: Vec<usize> =
+        recipe.trim_start_matches("but").split(',').filter_map(|index| index.trim().parse().ok()).collect();
+    pieces(&masked)
+        .enumerate()
+        .map(|(index, piece)| if varying.contains(&index) { "<varies> " } else { piece })
+        .collect::<String>()
+        .into()
+}
+
+/// Salted with the field's name, so that one table of hashes does not serve for every field.
+fn hashed(name: &str, value: &Value) -> String {
+    format!("#{:08x}", short_hash(&format!("{name}={}", canonical(value))))
+}
+
+pub struct Recorder<'a> {
+    pub shape: &'a Shape,
+    pub masker: Masker,
+    pub keeps_values: bool,
+    /// What was masked, and why.
+    pub masked: BTreeMap<String, String>,
+}
+
+impl Recorder<'_> {
+    /// What several outputs of the same call have in common.
+    pub fn record(&mut self, outputs: &[Value]) -> Value {
+        let unfolded: Vec<_> = outputs.iter().map(|output| unfold(output, ROOT, self.shape)).collect();
+        self.common(&unfolded.iter().collect::<Vec<_>>(), ROOT, "")
+    }
+
+    fn common(&mut self, values: &[&Value], path: &str, name: &str) -> Value {
+        if let Some(objects) = values.iter().map(|value| value.as_object()).collect::<Option<Vec<_>>>() {
+            let field = |key: &String| {
+                let each: Vec<_> = objects.iter().map(|object| object.get(key)).collect::<Option<_>>()?;
+                Some((key.clone(), self.common(&each, &format!("{path}/{}", step(key)), key)))
+            };
+            return objects[0].keys().filter_map(field).collect();
+        }
+        match values.iter().map(|value| value.as_array()).collect::<Option<Vec<_>>>() {
+            Some(lists) if lists.iter().any(|list| list.len() != lists[0].len()) => self.mask(path, VARIES),
+            Some(lists) if lists[0].len() <= LONGEST_LIST => self.list(&lists, path, name),
+            _ => self.leaf(values, path, name),
+        }
+    }
+
+    /// In order, unless sorting makes the samples agree better.
+    fn list(&mut self, lists: &[&Vec<Value>], path: &str, name: &str) -> Value {
+        let in_order: Vec<Vec<_>> = lists.iter().map(|list| list.iter().collect()).collect();
+        let mut sorted = in_order.clone();
+        sorted.iter_mut().for_each(|list| list.sort_by_cached_key(|item| mask_text(&canonical(item)).into_owned()));
+        let agreement = |lists: &[Vec<&Value>]| {
+            let text = |item: &Value| mask_text(&canonical(item)).into_owned();
+            let same_pieces =
+                |a: &Value, b: &Value| pieces(&text(a)).zip(pieces(&text(b))).filter(|(a, b)| a == b).count();
+            lists[1..].iter().flat_map(|list| list.iter().zip(&lists[0]).map(|(a, b)| same_pieces(a, b))).sum::<usize>()
+        };
+        // Sorting numbers that merely vary also makes them agree a little, by chance.
+        let are_permutations = sorted
+            .iter()
+            .all(|list| list.iter().map(|item| prepared(item, "")).eq(sorted[0].iter().map(|item| prepared(item, ""))));
+        let is_shuffled = agreement(&sorted) > agreement(&in_order)
+            && (are_permutations || in_order[0].iter().all(|item| item.is_object()));
+        let lists = if is_shuffled || name == BY_KEY { sorted } else { in_order };
+        let item = |index: usize| {
+            self.common(&lists.iter().map(|list| list[index]).collect::<Vec<_>>(), &format!("{path}/{index}"), name)
+        };
+        let items: Value = (0..lists[0].len()).map(item).collect();
+        if !is_shuffled && name != BY_KEY {
+            return items;
+        }
+        if is_shuffled {
+            self.masked.insert(path.into(), "its order".into());
+        }
+        json!({ANY_ORDER: items})
+    }
+
+    fn leaf(&mut self, values: &[&Value], path: &str, name: &str) -> Value {
+        let labelled = values[0].as_str().and_then(|line| line.split_once(": ")).filter(|(label, _)| label.len() < 40);
+        let by_label = labelled.and_then(|(label, value)| self.masker.why_masked(label, &value.into()));
+        let is_masked_text = values[0].as_str().is_some_and(|text| mask_text(text) != text);
+        let is_all_masked = values[0].as_str().is_some_and(|text| {
+            is_masked_text
+                && !mask_text(text).split(['<', '>']).step_by(2).any(|rest| rest.contains(char::is_alphanumeric))
+        });
+        if let Some(why) = self.masker.why_masked(name, values[0]).or(by_label).filter(|_| !is_all_masked) {
+            return self.mask(path, &format!("~ {why}"));
+        }
+        let agree = |recipe: &str| values.iter().all(|value| prepared(value, recipe) == prepared(values[0], recipe));
+        let texts: Option<Vec<_>> = values.iter().map(|value| value.as_str().map(mask_text)).collect();
+        let varying = texts.as_deref().map(|texts| {
+            let words: Vec<Vec<_>> = texts.iter().map(|text| pieces(text).collect()).collect();
+            let is_epoch = |word: &str| {
+                self.masker.why_masked("", &word.trim_matches(|c: char| !c.is_alphanumeric()).into()).is_some()
+            };
+            let varies = |index: &usize| {
+                is_epoch(words[0][*index]) || words.iter().any(|other| other.get(*index) != words[0].get(*index))
+            };
+            ((0..words[0].len()).filter(varies).map(|index| index.to_string()).collect::<Vec<_>>(), words[0].len())
+        });
+        let (recipe, what) = match varying {
+            Some((indices, _)) if !indices.is_empty() && !agree("") && agree("sorted") => {
+                ("sorted ".to_owned(), "the order of its words")
+            }
+            Some((indices, words)) if !indices.is_empty() && indices.len() < words => {
+                (format!("but {} ", indices.join(",")), "some words")
+            }
+            _ => (String::new(), if is_masked_text { "times, ids or addresses in it" } else { "" }),
+        };
+        if !agree(&recipe) {
+            return self.mask(path, VARIES);
+        }
+        self.masked.extend((!what.is_empty()).then(|| (path.to_owned(), what.to_owned())));
+        let value = prepared(values[0], &recipe);
+        format!("{recipe}{}", if self.keeps_values { format!("= {value}") } else { hashed(name, &value) }).into()
+    }
+
+    fn mask(&mut self, path: &str, note: &str) -> Value {
+        self.masked.insert(path.into(), note[2..].into());
+        note.into()
+    }
+}
+
+/// Where `output` differs from a snapshot. Lost fields and changed types are the shape's to report.
+pub fn differences(snapshot: &Value, output: &Value, shape: &Shape, rules: &DriftRules) -> Vec<Change> {
+    let located = rules.unordered.iter().flat_map(|path| path.query_located(output).all());
+    let unordered = located.map(|node| place_of(&format!("{ROOT}{}", node.location().to_json_pointer()))).collect();
+    let comparer = Comparer { unordered, tolerance: rules.tolerance };
+    let mut tally = comparer.compare(snapshot, &unfold(output, ROOT, shape), ROOT, "");
+    if tally.differing as f64 <= rules.may_differ * tally.fields as f64 {
+        tally.changes.iter_mut().for_each(|change| change.severity = Severity::Compatible);
+    }
+    tally.changes
+}
+
+#[derive(Default)]
+struct Tally {
+    fields: usize,
+    differing: usize,
+    changes: Vec<Change>,
+}
+
+impl FromIterator<Self> for Tally {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::default(), |mut sum, part| {
+            (sum.fields, sum.differing) = (sum.fields + part.fields, sum.differing + part.differing);
+            sum.changes.extend(part.changes);
+            sum
+        })
+    }
+}
+
+impl Tally {
+    fn one(change: Option<Change>) -> Self {
+        Self { fields: 1, differing: usize::from(change.is_some()), changes: change.into_iter().collect() }
+    }
+}
+
+struct Comparer {
+    unordered: BTreeSet<String>,
+    tolerance: Option<Tolerance>,
+}
+
+impl Comparer {
+    fn compare(&self, pinned: &Value, now: &Value, path: &str, name: &str) -> Tally {
+        let shuffled = pinned.get(ANY_ORDER);
+        match (shuffled.unwrap_or(pinned), now) {
+            (Value::String(note), _) => self.leaf(note, now, path, name),
+            (Value::Array(pinned), Value::Array(_) | Value::String(_)) => {
+                let now = now.as_array().map_or(std::slice::from_ref(now), Vec::as_slice);
+                self.list(pinned, now, path, name, shuffled.is_some() || self.unordered.contains(&place_of(path)))
+            }
+            (Value::Object(pinned), Value::Object(now)) => {
+                let field = |(key, pinned): (&String, &Value)| {
+                    Some(self.compare(pinned, now.get(key)?, &format!("{path}/{}", step(key)), key))
+                };
+                pinned.iter().filter_map(field).collect()
+            }
+            _ => Tally::default(),
+        }
+    }
+
+    fn list(&self, pinned: &[Value], now: &[Value], path: &str, name: &str, is_unordered: bool) -> Tally {
+        if pinned.len() != now.len() {
+            let (before, after) = (count(pinned.len(), "item"), count(now.len(), "item"));
+            let change =
+                Change::new(Severity::Changed, path, format!("{before} became {after}")).between(&before, &after);
+            let fields = pinned.len().max(now.len());
+            return Tally { fields, differing: pinned.len().abs_diff(now.len()), changes: vec![change] };
+        }
+        let pair =
+            |index: usize, other: usize| self.compare(&pinned[index], &now[other], &format!("{path}/{index}"), name);
+        if !is_unordered {
+            return (0..pinned.len()).map(|index| pair(index, index)).collect();
+        }
+        // Exact partners first, so that a changed item cannot take another's.
+        let (mut free, mut tallies, mut unmatched): (Vec<_>, _, _) = ((0..now.len()).collect(), Vec::new(), Vec::new());
+        for index in 0..pinned.len() {
+            match free
+                .iter()
+                .enumerate()
+                .map(|(position, other)| (position, pair(index, *other)))
+                .find(|(_, tally)| tally.differing == 0)
+            {
+                Some((position, tally)) => {
+                    free.remove(position);
+                    tallies.push(tally);
+                }
+                None => unmatched.push(index),
+            }
+        }
+        for index in unmatched {
+            let nearest = free
+                .iter()
+                .enumerate()
+                .map(|(position, other)| (position, pair(index, *other)))
+                .min_by_key(|(_, tally)| tally.differing);
+            if let Some((position, tally)) = nearest {
+                free.remove(position);
+                tallies.push(tally);
+            }
+        }
+        tallies.into_iter().collect()
+    }
+
+    fn leaf(&self, note: &str, now: &Value, path: &str, name: &str) -> Tally {
+        let Some(start) = note.find(['#', '=']).filter(|_| !note.starts_with('~')) else { return Tally::default() };
+        let (recipe, kept) = note.split_at(start);
+        let now = prepared(now, recipe);
+        let Some(before) = kept.strip_prefix('=').and_then(|json| serde_json::from_str::<Value>(json).ok()) else {
+            let after = one_line(&now.to_string(), 80);
+            let change = || {
+                Change::new(Severity::Changed, path, format!("the value changed, and is now {after}"))
+                    .between(kept, &after)
+            };
+            return Tally::one((hashed(name, &now) != kept).then(change));
+        };
+        let is_near = self
+            .tolerance
+            .zip(before.as_f64().zip(now.as_f64()))
+            .is_some_and(|(tolerance, (before, now))| tolerance.allows(before, now));
+        let change = || {
+            let as_prose = before
+                .as_str()
+                .zip(now.as_str())
+                .filter(|(before, _)| before.contains(' '))
+                .and_then(|(before, now)| text_diff(before, now));
+            let [before, now] = [&before, &now].map(|value| one_line(&value.to_string(), 200));
+            Change::new(Severity::Changed, path, as_prose.unwrap_or_else(|| format!("{before} became {now}")))
+                .between(&before, &now)
+        };
+        Tally::one((canonical(&before) != canonical(&now) && !is_near).then(change))
+    }
+}

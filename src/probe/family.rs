@@ -1,0 +1,124 @@
+//! Skills from one source. Those that list things know the names that the others need.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::guess::{Search, candidates};
+use super::{Attempt, Prober};
+use crate::check::Tone;
+use crate::mock::{Clues, nouns, singular};
+use crate::spec::Skill;
+use crate::text::words;
+
+/// Asked on behalf of one skill: those that share its words, those that share theirs, and any.
+const LISTERS_ASKED: [usize; 3] = [3, 2, 2];
+const TRIES_PER_LISTER: usize = 3;
+const MOST_FOLDERS_OPENED: usize = 4;
+const LISTING_WORDS: &[&str] =
+    &["all", "available", "browse", "catalog", "find", "graph", "index", "list", "ls", "search"];
+const PLAIN_WORDS: &[&str] = &["api", "by", "get", "id", "list", "name", "read"];
+
+#[derive(Debug, Default)]
+pub struct Family {
+    /// The simplest first.
+    listers: Vec<Arc<Skill>>,
+    arguments: Vec<String>,
+    /// What each lister last said, and when.
+    heard: Mutex<HashMap<Arc<str>, (Instant, Clues)>>,
+}
+
+fn required(skill: &Skill) -> impl Iterator<Item = &str> {
+    skill
+        .contract
+        .input
+        .iter()
+        .filter_map(|schema| schema.json["required"].as_array())
+        .flatten()
+        .filter_map(Value::as_str)
+}
+
+fn topics<'a>(names: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    names.flat_map(nouns).filter(|noun| !PLAIN_WORDS.contains(&noun.as_str())).collect()
+}
+
+impl Family {
+    pub fn new<'a>(skills: impl IntoIterator<Item = &'a Arc<Skill>>, arguments: Vec<String>) -> Self {
+        let lists = |skill: &Skill| {
+            let (name, needs) = (words(skill.short_name()), topics(required(skill)));
+            // /users/{user_id} reads one, and /users/{user_id}/orders lists.
+            let names_many = name.iter().any(|word| singular(word) != *word && !needs.contains(&singular(word)));
+            name.iter().any(|word| LISTING_WORDS.contains(&word.as_str())) || names_many
+        };
+        let is_free_to_call = |skill: &&Arc<Skill>| skill.is_repeatable && skill.plan.hold.is_none() && lists(skill);
+        let mut listers: Vec<_> = skills.into_iter().filter(is_free_to_call).cloned().collect();
+        listers.sort_by_key(|skill| (required(skill).count(), skill.plan.id.len(), skill.plan.id.clone()));
+        Self { listers, arguments, heard: Mutex::default() }
+    }
+
+    /// The simplest first, as each may need what the ones before it list.
+    fn listers_for(&self, skill: &Skill) -> Vec<&Skill> {
+        let (mut wanted, mut chosen) = (topics(required(skill).chain([skill.short_name()])), BTreeSet::new());
+        for (round, most) in LISTERS_ASKED.into_iter().enumerate() {
+            let shared =
+                |index: &usize| topics([self.listers[*index].short_name()].into_iter()).intersection(&wanted).count();
+            let others = (0..self.listers.len())
+                .filter(|index| !chosen.contains(index) && self.listers[*index].plan.id != skill.plan.id);
+            let mut ranked: Vec<_> =
+                others.filter(|index| round + 1 == LISTERS_ASKED.len() || shared(index) > 0).collect();
+            ranked.sort_by_key(|index| std::cmp::Reverse(shared(index)));
+            chosen.extend(ranked.into_iter().take(most));
+            wanted = topics(chosen.iter().flat_map(|index| required(&self.listers[*index])));
+        }
+        chosen.into_iter().map(|index| &*self.listers[index]).collect()
+    }
+}
+
+impl Prober {
+    /// From the server's arguments alone.
+    pub(super) fn clues_at_hand(&self, family: Option<&Family>) -> Clues {
+        self.without_secrets(family.map(|family| Clues::from_arguments(&family.arguments)).unwrap_or_default())
+    }
+
+    /// Also from the siblings, which are asked unless their answers are younger than `max_age`.
+    pub(super) async fn clues_for(&self, skill: &Skill, family: Option<&Family>, max_age: Duration) -> Clues {
+        let (mut clues, asked_at) = (self.clues_at_hand(family), Instant::now());
+        let Some(family) = family else { return clues };
+        let mut heard = family.heard.lock().await;
+        for lister in family.listers_for(skill) {
+            if heard.get(&lister.plan.id).is_none_or(|(at, _)| asked_at.saturating_duration_since(*at) > max_age) {
+                heard.insert(lister.plan.id.clone(), (Instant::now(), self.ask(lister, &clues).await));
+            }
+            clues.extend(&heard[&lister.plan.id].1);
+        }
+        clues
+    }
+
+    async fn ask(&self, lister: &Skill, known: &Clues) -> Clues {
+        let own =
+            lister.cases.iter().find(|case| case.gives_output()).and_then(|case| Some(vec![case.params.clone()?]));
+        let (mut search, mut clues) = (Search::default(), Clues::default());
+        search
+            .extend(self, lister, own.unwrap_or_else(|| candidates(lister, known)).into_iter().take(TRIES_PER_LISTER))
+            .await;
+        let (mut next, mut listed) = (search.best().filter(|best| best.tone() == Tone::Data), Vec::new());
+        while let Some(Attempt { params, timed, .. }) = next.take() {
+            timed.result.iter().for_each(|output| clues.harvest(lister.short_name(), &params, output.value()));
+            clues = self.without_secrets(clues);
+            listed.push(params);
+            if let Some(params) = clues.params_for_next_folder(&listed).filter(|_| listed.len() <= MOST_FOLDERS_OPENED)
+            {
+                next = Some(self.attempt(lister, params, None).await);
+            }
+        }
+        clues
+    }
+
+    fn without_secrets(&self, mut clues: Clues) -> Clues {
+        clues.retain(|value| !self.redactor.finds_secret_in(value));
+        clues
+    }
+}

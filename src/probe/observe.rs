@@ -1,0 +1,92 @@
+//! The attempts of one probe to its observation.
+
+use std::time::Duration;
+
+use super::{Attempt, Order, Prober};
+use crate::check::{self, Detail, Fault, Observation, Verdict};
+use crate::drift::{Memory, Review, Sample};
+use crate::spec::Skill;
+use crate::wire::{Change, Severity};
+
+impl Prober {
+    /// `fault` is that of the last attempt, if it failed.
+    pub(super) fn observe(
+        &self,
+        order: Order,
+        attempts: &[Attempt],
+        fault: Option<Fault>,
+        memory: &mut Memory,
+    ) -> Observation {
+        let Order { skill, pin, is_demanded, .. } = order;
+        let with_output = skill.cases.iter().zip(attempts).filter(|(case, _)| case.gives_output());
+        let samples: Vec<_> = with_output
+            .filter_map(|(case, attempt)| {
+                Some(Sample {
+                    params: &attempt.params,
+                    is_generated: case.params.is_none(),
+                    output: attempt.timed.result.as_ref().ok()?,
+                })
+            })
+            .collect();
+        let expected = skill.fingerprint.expected.as_ref();
+        let fingerprint = (is_demanded || expected.is_some()).then(|| fingerprint_of(skill, attempts)).flatten();
+        let mismatch =
+            expected.zip(fingerprint.as_ref()).filter(|(expected, got)| expected != got).map(|(expected, got)| {
+                Change::new(Severity::Changed, "/output", format!("expected fingerprint {expected}, got {got}"))
+                    .between(expected, got)
+            });
+        let fixed = Vec::from_iter(mismatch.clone());
+
+        let review = match (pin, &fault) {
+            (Some(pin), None) => memory.review_pinned(skill, &samples, fixed, pin, &self.redactor, is_demanded),
+            (None, None) => {
+                memory.review_outputs(skill, &samples, fixed, &self.redactor, chrono::Utc::now().timestamp_millis())
+            }
+            // A failed output teaches nothing, but against a pin it can still show what changed.
+            (Some(pin), Some(_)) if is_demanded => Review {
+                changes: Memory::default().review_pinned(skill, &samples, fixed, pin, &self.redactor, true).changes,
+                ..Review::default()
+            },
+            (_, Some(_)) => Review::default(),
+        };
+        let verdict = match (fault, mismatch, review.drift) {
+            (Some(fault), ..) if skill.cases.len() > 1 => {
+                fault.during(format_args!("case {}", attempts.len())).verdict(&self.redactor)
+            }
+            (Some(fault), ..) => fault.verdict(&self.redactor),
+            (_, Some(mismatch), _) => Verdict::Drift(format!(
+                "the output changed: {}; if that is intended, update `expected_output_hash`",
+                mismatch.message
+            )),
+            (.., drift) => drift.map_or(Verdict::Pass, Verdict::Drift),
+        };
+
+        let shown = if matches!(verdict, Verdict::Fail(_) | Verdict::Inconclusive(_)) {
+            attempts.last()
+        } else {
+            attempts.first()
+        };
+        let clean = |value| self.redactor.value(value);
+        let detail = shown.filter(|_| is_demanded).map(|shown| Detail {
+            params: Some(clean(&shown.params)),
+            output: shown.timed.result.as_ref().ok().map(|output| clean(output.value())),
+            fingerprint,
+            samples: samples
+                .iter()
+                .map(|sample| (clean(sample.params), sample.is_generated, clean(sample.output.value())))
+                .collect(),
+        });
+        let total: Duration = attempts.iter().map(|attempt| attempt.timed.latency).sum();
+        let was_measured = !total.is_zero() && !matches!(verdict, Verdict::Inconclusive(_));
+        let latency_ms = was_measured.then(|| total.as_secs_f64() * 1e3 / attempts.len() as f64);
+        let Review { changes, news, wants_confirmation, .. } = review;
+        Observation { verdict, latency_ms, changes, news, wants_confirmation, detail: detail.map(Box::new) }
+    }
+}
+
+/// `None` unless every case that it covers gave an output.
+fn fingerprint_of(skill: &Skill, attempts: &[Attempt]) -> Option<String> {
+    let output_of = |index: &usize| attempts.get(*index)?.timed.result.as_ref().ok();
+    let outputs: Vec<_> = skill.fingerprint.cases.iter().map(output_of).collect::<Option<_>>()?;
+    (!outputs.is_empty()).then(|| check::fingerprint(&outputs, &skill.fingerprint.ignore))
+}

@@ -1,0 +1,100 @@
+//! `drift`: how a skill's outputs are compared with earlier ones.
+
+use serde::Deserialize;
+use serde_json_path::JsonPath;
+
+use super::manifest::Manifest;
+use super::values::Parsed;
+
+#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[serde(default)]
+pub struct DriftKeys {
+    learn: Option<bool>,
+    ignore: Vec<Parsed<JsonPath>>,
+    unordered: Vec<Parsed<JsonPath>>,
+    tolerance: Option<Tolerance>,
+    may_differ: Option<Share>,
+}
+
+/// `0.01` is absolute, and `1%` is of the pinned value.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Tolerance {
+    amount: f64,
+    is_relative: bool,
+}
+
+impl TryFrom<String> for Tolerance {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (number, is_relative) =
+            text.trim().strip_suffix('%').map_or((text.trim(), false), |number| (number.trim(), true));
+        let amount = number
+            .parse::<f64>()
+            .ok()
+            .filter(|amount| amount.is_finite() && *amount >= 0.0)
+            .ok_or("write a number like 0.01, or a share like 1%")?;
+        Ok(Self { amount: if is_relative { amount / 100.0 } else { amount }, is_relative })
+    }
+}
+
+impl Tolerance {
+    pub fn allows(self, pinned: f64, now: f64) -> bool {
+        let allowed = if self.is_relative { self.amount * pinned.abs() } else { self.amount };
+        // So that 1.01 is within 0.01 of 1, which in doubles it is not.
+        (now - pinned).abs() <= allowed * (1.0 + 1e-9)
+    }
+}
+
+impl std::hash::Hash for Tolerance {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.amount.to_bits(), self.is_relative).hash(state);
+    }
+}
+
+/// `10%` or `0.1`.
+#[derive(Clone, Copy, Debug, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Share(Tolerance);
+
+impl Share {
+    pub fn fraction(self) -> f64 {
+        self.0.amount
+    }
+}
+
+impl TryFrom<String> for Share {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Tolerance::try_from(text)
+            .ok()
+            .filter(|share| share.amount <= 1.0)
+            .map(Self)
+            .ok_or("write a share from 0% to 100%")
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DriftRules {
+    pub learns: bool,
+    pub ignore: Vec<JsonPath>,
+    pub unordered: Vec<JsonPath>,
+    pub tolerance: Option<Tolerance>,
+    pub may_differ: f64,
+}
+
+impl DriftRules {
+    pub fn of(manifest: &Manifest) -> Self {
+        let keys = manifest.drift.clone().unwrap_or_default();
+        let also_ignored = manifest.fingerprint.iter().flat_map(|fingerprint| fingerprint.ignore.clone());
+        Self {
+            learns: keys.learn.unwrap_or(true),
+            ignore: keys.ignore.into_iter().chain(also_ignored).map(|path| path.0).collect(),
+            unordered: keys.unordered.into_iter().map(|path| path.0).collect(),
+            tolerance: keys.tolerance,
+            may_differ: keys.may_differ.map_or(0.0, Share::fraction),
+        }
+    }
+}
