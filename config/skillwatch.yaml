@@ -32,5 +32,11 @@
 #   to: [oncall@example.com]
 #   group_wait: 30s
 
+# Places that are always up. While none answers, the fault is taken to be this machine's network.
+# connectivity: ["https://example.com", "192.0.2.1:53"]
+
+# What deserves a look, though it is no outage.
+# watch_list: {success: 95%, latency: 2s, param_errors: 5%, unused_for: 14d}
+
 # state_dir: state
 # listen: 127.0.0.1:9470

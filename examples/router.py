@@ -1,4 +1,4 @@
-"""A router that prints its order of preference whenever that changes. Copy `SkillHealth` into your own.
+"""A router that prints its order of preference whenever that changes. Copy the classes into your own.
 
 pip install nats-py
 python3 router.py nats://127.0.0.1:14222 search search_backup
@@ -7,10 +7,12 @@ python3 router.py nats://127.0.0.1:14222 search search_backup
 import asyncio
 import contextlib
 import json
+import math
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import nats
 from nats.aio.client import Client
@@ -18,6 +20,9 @@ from nats.js.kv import KeyValue
 
 HEARTBEAT_TTL_S = 10
 TIERS = {"normal": 0, "unknown": 1, "degraded": 2, "faulty": 3}
+BATCH_WAIT_S = 0.2
+MOST_HELD = 20_000
+MOST_IN_A_MESSAGE = 150
 
 
 class SkillHealth:
@@ -107,6 +112,47 @@ class SkillHealth:
             self.heartbeats[entry.key] = (json.loads(entry.value)["node"], time.monotonic())
         else:
             self.heartbeats.pop(entry.key, None)
+
+
+class Reporter:
+    """Tells the daemon of real calls, for as long as `run` runs. `report` and `offered` write to memory only."""
+
+    def __init__(self, connection: Client, router: str, prefix: str = "skillwatch") -> None:
+        self.connection = connection
+        self.router = router
+        self.subject = f"{prefix}.report"
+        self.calls: dict[tuple[str, str, int], tuple[int, float]] = {}
+        self.offers: Counter[str] = Counter()
+
+    def report(self, skill: str, outcome: Literal["ok", "error", "param_error"], latency_ms: float) -> None:
+        """Calls whose latencies are within about a tenth of each other share an entry."""
+        key = (skill, outcome, int(10 * math.log(max(latency_ms, 1))))
+        if len(self.calls) < MOST_HELD or key in self.calls:
+            count, sum_ms = self.calls.get(key, (0, 0.0))
+            self.calls[key] = (count + 1, sum_ms + max(latency_ms, 0))
+
+    def offered(self, skills: Iterable[str]) -> None:
+        self.offers.update(skill for skill in skills if len(self.offers) < MOST_HELD or skill in self.offers)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(BATCH_WAIT_S)
+            with contextlib.suppress(nats.errors.Error):
+                await self.send()
+
+    async def send(self) -> None:
+        calls = [
+            {"skill": skill, "outcome": outcome, "latency_ms": round(sum_ms / count, 2), "count": count}
+            for (skill, outcome, _), (count, sum_ms) in self.calls.items()
+        ]
+        offers = list(self.offers.items())
+        self.calls, self.offers = {}, Counter()
+        for start in range(0, max(len(calls), len(offers)), MOST_IN_A_MESSAGE):
+            part = slice(start, start + MOST_IN_A_MESSAGE)
+            report = {"router": self.router, "calls": calls[part], "offered": dict(offers[part])}
+            # Sent after an outage, old failures would pass for new ones.
+            if self.connection.is_connected:
+                await self.connection.publish(self.subject, json.dumps(report).encode())
 
 
 async def main(url: str, candidates: list[str]) -> None:

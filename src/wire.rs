@@ -1,5 +1,6 @@
 //! The public format: what routers read from NATS. Fields are only ever added.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
@@ -10,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const FORMAT_VERSION: u32 = 1;
 /// A node that has not written a heartbeat for this long is gone.
 pub const HEARTBEAT_TTL: Duration = Duration::from_secs(10);
+/// In bytes. A larger report is dropped.
+pub const LARGEST_REPORT: usize = 256 << 10;
 pub const DEFAULT_PREFIX: &str = "skillwatch";
 /// Where the private nats-server listens.
 pub const DEFAULT_PORT: u16 = 14222;
@@ -85,7 +88,7 @@ macro_rules! display_as_on_the_wire {
         }
     )*};
 }
-display_as_on_the_wire!(Status, Reason, Lifecycle, Severity);
+display_as_on_the_wire!(Status, Reason, Lifecycle, Severity, ConcernKind);
 
 /// The health of one skill.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,10 @@ pub struct Record {
     pub message: String,
     pub score: Option<u8>,
     pub metrics: Metrics,
+    #[serde(default)]
+    pub factors: Option<Factors>,
+    #[serde(default)]
+    pub watch_list: Vec<Concern>,
     #[serde(default)]
     pub lifecycle: Lifecycle,
     pub since: DateTime<Utc>,
@@ -119,6 +126,81 @@ pub struct Metrics {
     pub latency_cv: Option<f64>,
     pub param_error_rate: Option<f64>,
     pub calls_per_min: Option<f64>,
+}
+
+/// What a score is made of, each from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Factors {
+    /// A lower bound on the success rate, so that few calls mean a modest score.
+    pub success: f64,
+    pub speed: f64,
+    pub steadiness: f64,
+    /// A lower bound on the share of real calls with valid parameters.
+    pub valid_params: Option<f64>,
+}
+
+impl fmt::Display for Factors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "success {:.2}, speed {:.2}, steadiness {:.2}", self.success, self.speed, self.steadiness)?;
+        self.valid_params.map_or(Ok(()), |valid| write!(f, ", valid parameters {valid:.2}"))
+    }
+}
+
+/// Why a skill is on the watch list. It has no effect on the status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Concern {
+    pub kind: ConcernKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConcernKind {
+    Success,
+    ParamErrors,
+    Latency,
+    Score,
+    ReplyGrowth,
+    Chosen,
+    Offered,
+    Unused,
+    /// A kind from a later release. Never written.
+    #[serde(other)]
+    Other,
+}
+
+/// Real calls, as a router tells of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub router: String,
+    #[serde(default)]
+    pub calls: Vec<ReportedCall>,
+    /// How often each skill was a candidate.
+    #[serde(default)]
+    pub offered: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReportedCall {
+    pub skill: String,
+    pub outcome: CallOutcome,
+    /// The mean, if there are several.
+    pub latency_ms: Option<f64>,
+    #[serde(default = "one")]
+    pub count: u32,
+}
+
+fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallOutcome {
+    Ok,
+    Error,
+    /// The caller's mistake. It never counts against the skill's status.
+    ParamError,
 }
 
 /// One difference between what a skill did or declared and what it does now.

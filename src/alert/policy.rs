@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{Change, DriftEvent, Reason, Record, Severity, Status};
+use crate::wire::{Change, Concern, DriftEvent, Reason, Record, Severity, Status};
 
 /// Stored as JSON: fields may be added, and none renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,16 +17,25 @@ pub struct Told {
     pub skills: BTreeMap<String, Status>,
     /// Drifts that are still to be told. Unlike a status, a drift would not come up again after a restart.
     pub untold: BTreeMap<String, DriftEvent>,
+    /// The same for entries to the watch list.
+    pub concerns: BTreeMap<String, Vec<Concern>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Notice {
     pub skill: String,
-    /// `None` when the skill is no longer watched, or when only `changes` are news.
+    /// `None` when the skill is no longer watched, or when only `changes` or `concerns` are news.
     pub record: Option<Record>,
     /// What people were told before.
     pub was: Option<Status>,
     pub changes: Vec<Change>,
+    pub concerns: Vec<Concern>,
+}
+
+impl Told {
+    fn has_untold(&self) -> bool {
+        !self.untold.is_empty() || !self.concerns.is_empty()
+    }
 }
 
 impl Notice {
@@ -44,7 +53,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(told: Told, group_wait_ms: i64) -> Self {
-        Self { group_wait_ms, due: (!told.untold.is_empty()).then_some(0), told, news: BTreeMap::new() }
+        Self { group_wait_ms, due: told.has_untold().then_some(0), told, news: BTreeMap::new() }
     }
 
     pub fn told(&self) -> &Told {
@@ -74,7 +83,7 @@ impl Policy {
         } else {
             self.news.insert(
                 skill.to_owned(),
-                Notice { skill: skill.to_owned(), record: record.cloned(), was, changes: Vec::new() },
+                Notice { skill: skill.to_owned(), record: record.cloned(), was, ..Notice::default() },
             );
         }
         self.set_due(now);
@@ -98,10 +107,21 @@ impl Policy {
         true
     }
 
+    pub fn handle_concern(&mut self, now: i64, skill: &str, concern: Concern) {
+        let untold = self.told.concerns.entry(skill.to_owned()).or_default();
+        untold.retain(|earlier| earlier.kind != concern.kind);
+        untold.push(concern);
+        self.set_due(now);
+    }
+
+    fn notice_of(&mut self, skill: String) -> &mut Notice {
+        self.news.entry(skill.clone()).or_insert(Notice { skill, ..Notice::default() })
+    }
+
     fn set_due(&mut self, now: i64) {
         let latest = now + self.group_wait_ms;
-        self.due = (!self.news.is_empty() || !self.told.untold.is_empty())
-            .then(|| self.due.map_or(latest, |due| due.min(latest)));
+        self.due =
+            (!self.news.is_empty() || self.told.has_untold()).then(|| self.due.map_or(latest, |due| due.min(latest)));
     }
 
     pub fn poll_timeout(&self) -> Option<i64> {
@@ -118,8 +138,10 @@ impl Policy {
             };
         }
         for (skill, DriftEvent { changes, .. }) in std::mem::take(&mut self.told.untold) {
-            let only_changed = || Notice { skill: skill.clone(), record: None, was: None, changes: Vec::new() };
-            self.news.entry(skill.clone()).or_insert_with(only_changed).changes = changes;
+            self.notice_of(skill).changes = changes;
+        }
+        for (skill, concerns) in std::mem::take(&mut self.told.concerns) {
+            self.notice_of(skill).concerns = concerns;
         }
         let mut notices: Vec<_> = std::mem::take(&mut self.news).into_values().collect();
         notices.sort_by_key(|notice| std::cmp::Reverse(notice.trouble()));

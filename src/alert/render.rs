@@ -17,6 +17,7 @@ const SUBJECT_CHARS: usize = 120;
 /// How the subject counts it, and how a sentence says it.
 fn words_for(notice: &Notice) -> (&'static str, &'static str) {
     match notice.record.as_ref().map(|record| (record.status, record.reason)) {
+        None if notice.was.is_none() && notice.changes.is_empty() => ("on the watch list", "is on the watch list"),
         None if notice.was.is_none() => ("changed", "has changed"),
         Some((Status::Faulty, _)) => ("faulty", "is faulty"),
         Some((Status::Degraded, _)) => ("degraded", "is degraded"),
@@ -42,6 +43,7 @@ pub fn render(id: String, now: i64, node: &str, notices: &[Notice]) -> Result<Ma
             "status": record.status,
             "was": notice.was,
             "changes": notice.changes,
+            "concerns": notice.concerns,
             "reason": record.reason,
             "message": record.message,
             "since": record.since.format("%Y-%m-%d %H:%M:%S UTC").to_string(),

@@ -80,8 +80,10 @@ impl Fault {
         const EXHAUSTED: [Errno; 5] = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS, Errno::AGAIN];
         let causes = || std::iter::successors(Some(error), |error| (*error).source());
         let summary = format!("{what}: {}", causes().last().unwrap_or(error));
-        let mut codes = causes().filter_map(|cause| Errno::from_io_error(cause.downcast_ref::<io::Error>()?));
-        if codes.any(|code| EXHAUSTED.contains(&code)) {
+        let codes = causes().filter_map(|cause| Errno::from_io_error(cause.downcast_ref::<io::Error>()?));
+        // A name lookup that lacks a descriptor does not say so.
+        let own_attempt = || Errno::from_io_error(&std::fs::File::open("/").err()?);
+        if codes.chain(own_attempt()).any(|code| EXHAUSTED.contains(&code)) {
             return Self::ours(format!("{summary}; this machine is short of resources"));
         }
         Self::new(Reason::Unreachable, summary)

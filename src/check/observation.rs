@@ -94,6 +94,8 @@ pub struct Observation {
     pub verdict: Verdict,
     /// The mean over the calls made.
     pub latency_ms: Option<f64>,
+    /// The size of all its outputs.
+    pub reply_bytes: Option<usize>,
     /// All that differs now, and the same again if any of it has not been announced.
     pub changes: Vec<Change>,
     pub news: Vec<Change>,
@@ -128,6 +130,7 @@ impl From<Verdict> for Observation {
         Self {
             verdict,
             latency_ms: None,
+            reply_bytes: None,
             changes: Vec::new(),
             news: Vec::new(),
             wants_confirmation: false,

@@ -28,6 +28,8 @@ const ERROR_OPENINGS: &[&str] = &[
     "forbidden",
     "sorry",
 ];
+/// After such an opening, these make errors the topic.
+const TOPIC_WORDS: &[&str] = &[" handling", " rate", " count", " budget", " log", " report", " analysis", " modes"];
 /// Anywhere in the first line.
 const ERROR_MARKS: &[&str] =
     &["error:", "error -", "exception:", "error occurred", "failed with", "错误:", "错误：", "失败:", "失败："];
@@ -45,6 +47,12 @@ const ERROR_PHRASES: &[&str] = &[
     "server error",
     "service unavailable",
     "bad gateway",
+    "limit exceeded",
+    "quota exceeded",
+    "too many requests",
+    "try again later",
+    "please log in",
+    "please sign in",
     "不存在",
 ];
 const AUTH_PHRASES: &[&str] = &[
@@ -123,15 +131,21 @@ impl Tone {
             text.lines().next().unwrap_or_default().chars().take(OPENING_CHARS).collect::<String>().to_lowercase();
         let opening = opening.trim_start_matches(|c: char| !c.is_alphanumeric());
         let says_none = opening.starts_with("no ") && !opening.starts_with("no such") && text.len() <= OPENING_CHARS;
-        let opens_with =
-            |start: &&str| opening.strip_prefix(start).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
+        let after = |text: &'_ str, words: &str| {
+            text.strip_prefix(words).filter(|rest| !rest.starts_with(char::is_alphanumeric)).map(str::len)
+        };
+        let opens_with = |start: &&str| {
+            after(opening, start).is_some_and(|left| {
+                TOPIC_WORDS.iter().all(|topic| after(&opening[opening.len() - left..], topic).is_none())
+            })
+        };
         // A line that starts with an id is a record, whatever it goes on to say.
         let is_record =
             opening.split(' ').next().is_some_and(|word| word.contains(char::is_numeric) && word.ends_with(':'));
         let is_remark = text.len() <= LONGEST_REMARK && !text.contains('\n') && !is_record;
         let says_error = ERROR_OPENINGS.iter().any(opens_with)
             || (!is_record && ERROR_MARKS.iter().any(|mark| opening.contains(mark)))
-            || (is_remark && ERROR_PHRASES.iter().any(|phrase| opening.contains(phrase)));
+            || (is_remark && [ERROR_PHRASES, AUTH_PHRASES].concat().iter().any(|phrase| opening.contains(phrase)));
         if matches!(text, "" | "[]" | "{}" | "null" | "None") || says_none {
             Self::Empty
         } else if opening.starts_with("traceback (") || (says_error && text.len() <= LONGEST_ERROR) {
@@ -179,12 +193,15 @@ mod tests {
                 "Table 'test' doesn't exist.",
                 "Query failed with OperationalError",
                 "An error occurred: x",
-                "Unsupported currency"
+                "Unsupported currency",
+                "Rate limit exceeded, try again later",
+                "Your API key has expired",
+                "Error logging in"
             ]),
         );
         check(
             Tone::Data,
-            json!(["Errors in the last 24h: 3", "INC-1: Checkout returns 404 Not Found", {"id": 1, "error": "out of memory"}]),
+            json!(["Errors in the last 24h: 3", "Error handling in Rust: a guide", "Rate limit: 50 left", "INC-1: Checkout returns 404 Not Found", {"id": 1, "error": "out of memory"}]),
         );
         check(
             Tone::Empty,

@@ -11,7 +11,7 @@ use super::{Config, Exit, print_json};
 use crate::daemon::control::{self, Answer, Overview, Request, SkillReport};
 use crate::store::{EventRow, ProbeRow};
 use crate::text::{self, count, one_line};
-use crate::wire::{Metrics, Record};
+use crate::wire::{Metrics, Record, Status};
 
 #[derive(Args)]
 pub struct Options {
@@ -44,7 +44,7 @@ fn percent(rate: f64) -> String {
 
 /// The worst first.
 pub fn table(mut records: Vec<Record>) -> String {
-    records.sort_by_key(|record| (std::cmp::Reverse(record.status.max(crate::wire::Status::Unknown)), record.status));
+    records.sort_by_key(|record| (std::cmp::Reverse(record.status.max(Status::Unknown)), record.status));
     let row = |record: Record| {
         let Metrics { success_rate, latency_p50_ms, .. } = record.metrics;
         let (success, latency) = (or_dash(success_rate.map(percent)), or_dash(latency_p50_ms.map(text::millis)));
@@ -56,9 +56,15 @@ pub fn table(mut records: Vec<Record>) -> String {
 
 fn print_overview(Overview { skills, daemon }: Overview) {
     let tally: Vec<_> = look::tally(skills.iter().map(|record| record.status)).into_iter().rev().collect();
+    let concerns = skills.iter().flat_map(|record| {
+        record.watch_list.iter().map(|concern| [record.skill.clone(), format!("{}: {}", concern.kind, concern.message)])
+    });
+    let concerns: Vec<_> = concerns.collect();
+    let watch_list =
+        if concerns.is_empty() { String::new() } else { look::table(["WATCH LIST", "WHY"], concerns) + "\n\n" };
     match skills.len() {
         0 => println!("No skills are watched. Add a probe file or a server, and reload."),
-        total => println!("{}\n\n{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
+        total => println!("{}\n\n{watch_list}{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
     }
     println!(
         "{}",
@@ -73,10 +79,11 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         .troubles
         .iter()
         .chain(&waiting)
+        .chain(&daemon.reports.trouble())
         .for_each(|trouble| println!("{} {trouble}", paint(look::WARNING, "warning:")));
 }
 
-fn print_skill(SkillReport { record, factors, about, metadata, history }: &SkillReport) {
+fn print_skill(SkillReport { record, about, metadata, history }: &SkillReport) {
     let version = record.version.as_ref().map(|version| format!(" {}", one_line(version, 40))).unwrap_or_default();
     println!(
         "{}{version}  {} for {}",
@@ -84,24 +91,27 @@ fn print_skill(SkillReport { record, factors, about, metadata, history }: &Skill
         look::status(record.status),
         age(record.since)
     );
-    if record.reason.is_some() {
-        println!("{}", look::why(record.reason, &record.message));
-    }
+    println!("{}", verdict(record));
 
-    let Metrics { samples, success_rate, latency_p50_ms, latency_p95_ms, .. } = record.metrics;
+    let Metrics { samples, success_rate, latency_p50_ms, latency_p95_ms, calls_per_min, param_error_rate, .. } =
+        record.metrics;
     let measured = [
+        ("score", score(record)),
         (
-            "score",
-            record.score.map(|score| {
+            "passed",
+            success_rate.map(|rate| {
                 format!(
-                    "{score}, from success {:.2}, speed {:.2} and steadiness {:.2}",
-                    factors.success, factors.speed, factors.steadiness
+                    "{} of the last {}",
+                    percent(rate),
+                    count(samples as usize, if history.probes.is_empty() { "call" } else { "probe" })
                 )
             }),
         ),
         (
-            "passed",
-            success_rate.map(|rate| format!("{} of the last {}", percent(rate), count(samples as usize, "probe"))),
+            "real calls",
+            calls_per_min.map(|rate| {
+                format!("{rate} a minute, {:.1}% with bad parameters", 100.0 * param_error_rate.unwrap_or(0.0))
+            }),
         ),
         (
             "latency",
@@ -116,13 +126,32 @@ fn print_skill(SkillReport { record, factors, about, metadata, history }: &Skill
         ),
     ];
     let measured = measured.into_iter().filter_map(|(label, fact)| Some((label.to_owned(), fact?)));
+    let concerns = record.watch_list.iter().map(|concern| ("watch list".to_owned(), concern.message.clone()));
     let metadata = metadata.iter().map(|(key, value)| (one_line(key, 30), one_line(&value.to_string(), 200)));
-    let rows =
-        measured.chain(about.iter().cloned()).chain(metadata).map(|(label, fact)| [paint(look::FAINT, label), fact]);
+    let rows = measured
+        .chain(concerns)
+        .chain(about.iter().cloned())
+        .chain(metadata)
+        .map(|(label, fact)| [paint(look::FAINT, label), fact]);
     println!("\n{}", look::table(["", ""], rows));
 
     if !history.events.is_empty() {
         println!("\n{}", look::table(["WHEN", "BECAME", "WHY"], history.events.iter().map(event_row)));
+    }
+}
+
+fn score(record: &Record) -> Option<String> {
+    record.score.zip(record.factors).map(|(score, factors)| format!("{score}, from {factors}"))
+}
+
+/// A normal skill has no reason on the wire, but a reader wants one.
+fn verdict(record: &Record) -> String {
+    match (record.reason, record.previous) {
+        (Some(_), _) => look::why(record.reason, &record.message),
+        _ if !record.message.is_empty() => record.message.clone(),
+        (None, Some(Status::Faulty)) => "it has passed for long enough to end the outage".into(),
+        (None, Some(Status::Degraded)) => "what degraded it has passed, or was accepted".into(),
+        (None, _) => "it passes its probes".into(),
     }
 }
 
@@ -138,7 +167,10 @@ fn strip(probes: &[ProbeRow]) -> String {
 
 fn event_row(EventRow { record, changes, accepted_at }: &EventRow) -> [String; 3] {
     if changes.is_empty() {
-        return [look::local_time(record.at), look::status(record.status), look::why(record.reason, &record.message)];
+        let score = score(record)
+            .map(|score| format!("\n{}", paint(look::FAINT, format_args!("score {score}"))))
+            .unwrap_or_default();
+        return [look::local_time(record.at), look::status(record.status), verdict(record) + &score];
     }
     let mut lines: Vec<_> = changes
         .iter()

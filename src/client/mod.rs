@@ -4,10 +4,15 @@
 //! # async fn route() -> Result<(), Box<dyn std::error::Error>> {
 //! let health = skillwatch::client::Client::connect("nats://127.0.0.1:14222").await?;
 //! let best_first = health.rank(["search", "search_backup"]);
+//!
+//! let reporter = health.reporter("chat-1");
+//! reporter.offered(&best_first);
+//! reporter.report("search", skillwatch::client::CallOutcome::Ok, std::time::Duration::from_millis(130));
 //! # Ok(()) }
 //! ```
 
 mod feed;
+mod reporter;
 mod view;
 
 use std::sync::Arc;
@@ -16,10 +21,12 @@ use std::time::{Duration, Instant};
 pub use async_nats;
 #[cfg(feature = "daemon")]
 pub(crate) use feed::next_connect;
+pub use reporter::Reporter;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 pub use view::{Standing, View};
 
+pub use crate::wire::CallOutcome;
 use crate::wire::Names;
 
 /// How long a new client waits for the first full view before it starts with every skill unknown.
@@ -29,6 +36,8 @@ const FIRST_VIEW_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Client {
     view: watch::Receiver<View>,
+    nats: async_nats::Client,
+    names: Names,
     _feed: Arc<AbortOnDrop>,
 }
 
@@ -51,10 +60,15 @@ impl Client {
     pub async fn over(nats: async_nats::Client, names: Names) -> Self {
         let (sender, view) = watch::channel(View::default());
         let (loaded, mut has_loaded) = watch::channel(false);
-        let feed = tokio::spawn(feed::Feed { nats, names, view: sender, loaded }.run());
-        let client = Self { view, _feed: Arc::new(AbortOnDrop(feed.abort_handle())) };
+        let feed = tokio::spawn(feed::Feed { nats: nats.clone(), names: names.clone(), view: sender, loaded }.run());
+        let client = Self { view, nats, names, _feed: Arc::new(AbortOnDrop(feed.abort_handle())) };
         let _ = tokio::time::timeout(FIRST_VIEW_WAIT, has_loaded.wait_for(|loaded| *loaded)).await;
         client
+    }
+
+    /// For telling the daemon of real calls. `router` is this program's name in mail and `status`.
+    pub fn reporter(&self, router: impl Into<String>) -> Reporter {
+        Reporter::start(self.nats.clone(), self.names.report_subject(), router.into())
     }
 
     /// How a skill stands. Reads memory only.

@@ -44,6 +44,7 @@ impl Core {
             nats_trouble.map(|trouble| format!("status may not be reaching routers: {trouble}")),
             mail_trouble.map(|trouble| format!("mail is not getting out: {trouble}")),
             self.store.trouble(),
+            self.prober.connectivity.trouble(std::time::Duration::from_secs(90)),
         ];
         let daemon = DaemonReport {
             node: self.node.clone(),
@@ -51,6 +52,7 @@ impl Core {
             nats,
             missed_probes: self.engine.missed_probes(),
             undelivered_mail,
+            reports: self.inbox.lock().counts.clone(),
             troubles: troubles.into_iter().flatten().chain(self.troubles.values().cloned()).collect(),
         };
         Overview { skills: self.engine.records(self.clock.now()), daemon }
@@ -61,7 +63,7 @@ impl Core {
     }
 
     fn skill_report(&self, name: &str) -> Result<SkillReport, String> {
-        let Some((record, factors)) = self.engine.record(self.clock.now(), name) else {
+        let Some(record) = self.engine.record(self.clock.now(), name) else {
             let matches = self.select(&[name.to_owned()])?;
             return Err(format!("name one skill, such as {}", matches.first().map_or("", |plan| &plan.id)));
         };
@@ -72,7 +74,7 @@ impl Core {
         let redactor = &self.prober.redactor;
         let about = about.into_iter().map(|(label, fact)| (label.to_owned(), redactor.line(&fact, 300))).collect();
         let metadata = metadata.iter().map(|(key, value)| (key.clone(), redactor.value(value))).collect();
-        Ok(SkillReport { record, factors, about, metadata, history: History::default() })
+        Ok(SkillReport { record, about, metadata, history: History::default() })
     }
 
     fn add_history_and_send(&self, mut report: SkillReport, reply: oneshot::Sender<Answer>) {

@@ -15,8 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
+use super::inbox::ReportCounts;
 use crate::check::ProbeResult;
-use crate::engine::Factors;
 use crate::store::History;
 use crate::wire::Record;
 
@@ -60,6 +60,7 @@ pub struct DaemonReport {
     pub nats: String,
     pub missed_probes: u64,
     pub undelivered_mail: usize,
+    pub reports: ReportCounts,
     /// What is wrong with the daemon itself, in sentences.
     pub troubles: Vec<String>,
 }
@@ -68,7 +69,6 @@ pub struct DaemonReport {
 pub struct SkillReport {
     #[serde(flatten)]
     pub record: Record,
-    pub factors: Factors,
     /// Labelled facts from its definition.
     pub about: Vec<(String, String)>,
     pub metadata: Map<String, Value>,

@@ -10,18 +10,25 @@ use tokio::task::JoinSet;
 
 use super::catalog::{Catalog, Difference, Work};
 use super::clock::Clock;
+use super::inbox::SharedInbox;
 use crate::alert::{self, Mail, Outbox, Policy, Route};
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::{Effect, Engine, Job, State};
 use crate::probe::{McpServer, Order, Prober};
 use crate::publish::Publisher;
-use crate::spec::{Listing, Source};
+use crate::spec::{Listing, Role, Source};
 use crate::store::{ProbeRow, Store, Write};
 use crate::wire::{Record, Severity, Status};
 use crate::{drift, registry};
 
 /// A small fleet is stored every second, and a large one in turns. A change of status is stored at once.
 const STATES_SAVED_PER_TICK: usize = 100;
+/// Reports are left to add up for this long, so that their number does not decide the loop's work.
+const REPORT_WAIT_MS: i64 = 100;
+/// While probes run, the loop wakes at least this often, and so can tell when it was kept from running.
+const PULSE_MS: i64 = 100;
+/// Timers are a little late even on an idle machine.
+const USUAL_LATENESS_MS: i64 = 25;
 
 pub struct Core {
     pub node: String,
@@ -44,6 +51,10 @@ pub struct Core {
     pub started: i64,
     /// What is wrong with the daemon's inputs, by where it comes from.
     pub troubles: BTreeMap<String, String>,
+    pub inbox: Arc<SharedInbox>,
+    pub reports_due: Option<i64>,
+    /// When the loop should run again at the latest.
+    pub expected_back: Option<i64>,
 }
 
 pub struct Finished {
@@ -65,6 +76,7 @@ impl Core {
             tokio::spawn(async move { server.close().await });
         }
         self.engine.handle_limits(settings.concurrency, settings.sampling);
+        self.engine.handle_watch_limits(settings.watch_list);
         self.policy.group_wait_ms = settings.alerts.group_wait.millis();
         self.outbox.set_route(Route::new(settings, registry.redactor.clone()));
 
@@ -113,35 +125,64 @@ impl Core {
             self.engine.handle_removal(&id);
             self.catalog.learned.remove(&*id);
             self.waiting.remove(&id);
+            self.inbox.lock().skills.remove(&id);
             self.troubles.remove(&*id);
             self.store.write(Write::Forget(id));
         }
         self.engine.handle_plans(self.clock.now(), plans.iter().cloned(), |id| self.saved_states.remove(id));
+        let skills = plans.iter().filter(|plan| !matches!(plan.role, Role::Listing { .. }));
+        self.inbox.lock().skills.extend(skills.map(|plan| plan.id.clone()));
         plans.iter().for_each(|plan| self.review_contract(&plan.id));
     }
 
     /// When [`Core::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
-        self.engine.poll_timeout().into_iter().chain(self.policy.poll_timeout().filter(|_| self.has_audience())).min()
+        let mail = self.policy.poll_timeout().filter(|_| self.has_audience());
+        let pulse = self.expected_back.filter(|_| !self.probes.is_empty());
+        [self.engine.poll_timeout(), mail, self.reports_due, pulse].into_iter().flatten().min()
+    }
+
+    pub fn await_reports(&mut self) {
+        self.reports_due.get_or_insert(self.clock.now() + REPORT_WAIT_MS);
+    }
+
+    /// The time, once any stall up to now is accounted for.
+    fn catch_up(&mut self) -> i64 {
+        if let Some(jump_ms) = self.clock.take_jump() {
+            tracing::warn!("the clock jumped by {} s, or the machine slept; scheduling starts over", jump_ms / 1000);
+            self.engine.handle_clock_jump(self.clock.now(), jump_ms);
+            self.reports_due = self.reports_due.map(|_| self.clock.now());
+            self.expected_back = None;
+        }
+        let now = self.clock.now();
+        let late_ms = self.expected_back.take().map_or(0, |expected| now - expected);
+        if late_ms > USUAL_LATENESS_MS {
+            self.engine.handle_stall(now, late_ms);
+        }
+        now
     }
 
     /// Does all that is due. Call it after every input.
     pub fn advance(&mut self) {
-        let now = self.clock.now();
+        let now = self.catch_up();
+        if self.reports_due.take_if(|due| *due <= now).is_some() {
+            let tallies = std::mem::take(&mut self.inbox.lock().tallies);
+            for (skill, routers) in tallies {
+                routers.iter().for_each(|(router, tally)| self.engine.handle_calls(now, &skill, router, tally));
+            }
+        }
         self.engine.handle_timeout(now);
         while let Some(job) = self.engine.poll_job(now) {
             self.start(job);
         }
         self.carry_out_effects();
         self.send_mail(now);
+        self.expected_back = Some(now + if self.probes.is_empty() { super::TICK.as_millis() as i64 } else { PULSE_MS });
     }
 
     pub fn tick(&mut self) {
-        if let Some(jump_ms) = self.clock.take_jump() {
-            tracing::warn!("the clock jumped by {} s, or the machine slept; scheduling starts over", jump_ms / 1000);
-            self.engine.handle_clock_jump(self.clock.now(), jump_ms);
-        }
-        self.engine.handle_tick(self.clock.now());
+        let now = self.catch_up();
+        self.engine.handle_tick(now);
         self.publisher.pulse();
         self.save_states(STATES_SAVED_PER_TICK);
     }
@@ -184,7 +225,8 @@ impl Core {
     }
 
     pub fn finish(&mut self, Finished { job, mut observation, listing }: Finished) {
-        let (now, id, is_demanded) = (self.clock.now(), job.plan.id.clone(), job.is_demanded());
+        let (now, id, is_demanded) = (self.catch_up(), job.plan.id.clone(), job.is_demanded());
+        self.engine.discount_stalls(now, &job, &mut observation);
         self.writes_under_way -= usize::from(job.plan.writes);
         if !self.engine.handle_observation(now, job, &observation) {
             return;
@@ -247,6 +289,12 @@ impl Core {
                     }
                     self.store.write(Write::Drift(Box::new(drift)));
                     self.save_state(&skill);
+                }
+                Effect::Concern(id, concern) => {
+                    tracing::warn!(skill = &*id, "{id} is on the watch list: {}", concern.message);
+                    self.policy.handle_concern(now, &id, concern);
+                    self.store.write(Write::Mail(Vec::new(), self.policy.told().clone()));
+                    self.save_state(&id);
                 }
                 Effect::Removed(id) => self.policy.handle_removal(now, &id),
             }

@@ -6,7 +6,7 @@ use super::catalog::Work;
 use super::core::Core;
 use crate::spec::Plan;
 use crate::store::Write;
-use crate::wire::Reason;
+use crate::wire::{ConcernKind, Reason};
 
 impl Core {
     /// Holds a skill's declaration to its pin or its baseline.
@@ -33,7 +33,7 @@ impl Core {
 
     fn accept_one(&mut self, plan: &Plan) -> Result<&'static str, &'static str> {
         let (id, now) = (&plan.id, self.clock.now());
-        let (record, _) = self.engine.record(now, id).ok_or("it is no longer watched")?;
+        let record = self.engine.record(now, id).ok_or("it is no longer watched")?;
         let Some(Work::Skill(skill, _)) = self.catalog.work.get(id).cloned() else {
             return Ok("there was nothing to accept");
         };
@@ -49,6 +49,9 @@ impl Core {
                     .then_some("it is no longer watched")
                     .ok_or("the config names it; remove it there");
             }
+            Some(Reason::Slow) if record.message.contains("max_latency") => {
+                return Err("raise its `max_latency`, and reload");
+            }
             Some(Reason::Slow | Reason::Jitter) => "its present latency is now the usual one",
             Some(Reason::Drift)
                 if skill.fingerprint.expected.is_some() && record.message.contains("expected_output_hash") =>
@@ -56,6 +59,9 @@ impl Core {
                 return Err("its output differs from its `expected_output_hash`; update that, and reload");
             }
             _ if self.engine.is_drifting(id) => "accepted; what it declares and answers now is its baseline",
+            _ if record.watch_list.iter().any(|concern| concern.kind == ConcernKind::ReplyGrowth) => {
+                "the present size of its replies is now the usual one"
+            }
             _ => return Ok("there was nothing to accept"),
         };
         if self.engine.is_drifting(id) {

@@ -7,6 +7,8 @@ mod clock;
 pub mod control;
 mod core;
 mod drift;
+mod inbox;
+mod intake;
 mod nats;
 
 use std::collections::{BTreeMap, HashMap};
@@ -131,6 +133,9 @@ impl Daemon {
             saved_states: saved.states,
             started: clock.now(),
             troubles: BTreeMap::new(),
+            inbox: Arc::default(),
+            reports_due: None,
+            expected_back: None,
             node,
             clock,
             store,
@@ -161,7 +166,9 @@ impl Daemon {
 
     async fn connect(&mut self) -> anyhow::Result<()> {
         self.messaging.stop().await;
-        self.messaging = Messaging::start(&self.core.catalog.registry, &self.state_dir, &self.core.publisher).await?;
+        self.messaging =
+            Messaging::start(&self.core.catalog.registry, &self.state_dir, &self.core.publisher, &self.core.inbox)
+                .await?;
         self.core.prober = Arc::new(self.core.prober.with_nats(self.messaging.client.clone()));
         Ok(())
     }
@@ -170,7 +177,7 @@ impl Daemon {
         let (_scheduler, mut chimes) = calendar::start().await?;
         let mut ticks = interval(sd_notify::watchdog_enabled().map_or(TICK, |limit| (limit / 4).min(TICK)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut loading = JoinSet::new();
+        let (mut loading, inbox) = (JoinSet::new(), self.core.inbox.clone());
         self.announce("watching");
         loop {
             self.core.advance();
@@ -178,6 +185,7 @@ impl Daemon {
             tokio::select! {
                 Some(finished) = self.core.probes.join_next() => self.core.finish(finished?),
                 () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
+                () = inbox.filled.notified() => self.core.await_reports(),
                 Some(query) = self.queries.recv() => self.core.answer(query),
                 _ = ticks.tick() => {
                     if self.messaging.has_crashed() {

@@ -1,11 +1,14 @@
-//! The daemon's NATS side as one unit, which a reload can replace: the private server, the connections, the writer.
+//! The daemon's NATS side as one unit, which a reload can replace: the private server, the connections, the writer and the reader of reports.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use async_nats::Client;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::inbox::SharedInbox;
+use super::intake;
 use crate::publish::{PrivateServer, Publisher};
 use crate::registry::Registry;
 use crate::spec::Nats;
@@ -29,7 +32,12 @@ impl Default for Messaging {
 
 impl Messaging {
     /// Fails only if a private server is wanted and cannot be started.
-    pub async fn start(registry: &Registry, state_dir: &Path, publisher: &Publisher) -> anyhow::Result<Self> {
+    pub async fn start(
+        registry: &Registry,
+        state_dir: &Path,
+        publisher: &Publisher,
+        inbox: &Arc<SharedInbox>,
+    ) -> anyhow::Result<Self> {
         let settings = &registry.settings;
         let mut private = None;
         if settings.nats.is_private() && settings.require("nats").is_ok() {
@@ -44,6 +52,10 @@ impl Messaging {
             tasks.push(Task(stop, tokio::spawn(writer)));
             client
         });
+        if client.is_ok() {
+            let stop = CancellationToken::new();
+            tasks.push(Task(stop.clone(), tokio::spawn(intake::start(settings, inbox.clone(), stop).await?)));
+        }
         if let Some((running, server)) = private {
             let stop = CancellationToken::new();
             tasks.push(Task(stop.clone(), tokio::spawn(server.supervise(running, stop))));

@@ -60,7 +60,7 @@ impl Baseline {
         self.shape
             .departures(&new)
             .into_iter()
-            .map(|(path, departure)| self.shape.describe(&new, &path, departure))
+            .map(|(path, departure)| self.shape.describe(&new, &path, departure, output))
             .collect()
     }
 
@@ -90,7 +90,7 @@ impl Baseline {
         for (path, departure) in departures {
             let place = self.places.get(&path).cloned().unwrap_or_default();
             let run = 1 + before.iter().find(|run| run.0 == path && run.1 == departure).map_or(0, |run| run.2);
-            let change = self.shape.describe(&new, &path, departure);
+            let change = self.shape.describe(&new, &path, departure, output);
             match departure {
                 Departure::New if self.samples >= SETTLED => outcome.absorbed.push(change),
                 Departure::New => {}

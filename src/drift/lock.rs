@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::mask::Masker;
-use super::shape::{Departure, Shape, place_of};
+use super::shape::{Departure, Shape};
 use super::snapshot::{self, Recorder};
 use super::{Terms, tidy};
 use crate::check::remove_matches;
@@ -124,10 +124,12 @@ impl PinnedCase {
         let mut changes: Vec<_> = shape
             .departures(&new)
             .into_iter()
-            .map(|(path, departure)| shape.describe(&new, &path, departure))
+            .map(|(path, departure)| shape.describe(&new, &path, departure, output))
             .collect();
         let is_explained = |value: &Change| {
-            changes.iter().any(|change| format!("{}/", place_of(&value.path)).starts_with(&format!("{}/", change.path)))
+            changes.iter().any(|change| {
+                format!("{}/", snapshot::place_in_shape(&value.path)).starts_with(&format!("{}/", change.path))
+            })
         };
         let values: Vec<_> = snapshot::differences(&self.values, output, &shape, rules)
             .into_iter()

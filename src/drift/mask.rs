@@ -94,7 +94,7 @@ impl Masker {
         Self { is_about_now: masker.mentions_now(output), ..masker }
     }
 
-    fn mentions_now(self, value: &Value) -> bool {
+    pub fn mentions_now(self, value: &Value) -> bool {
         let year = 1970.0 + self.now_s / (365.2425 * 86_400.0);
         let is_this_year = |number: f64| (number - year).abs() < 1.5;
         match value {
@@ -109,7 +109,12 @@ impl Masker {
                 numbers.any(is_this_year) || mask_text(text).contains("<time>")
             }
             Value::Array(items) => items.iter().any(|item| self.mentions_now(item)),
-            Value::Object(fields) => fields.values().any(|field| self.mentions_now(field)),
+            Value::Object(fields) => {
+                let minute = fields.get("minute").and_then(Value::as_f64);
+                // Zones differ by half hours.
+                minute.is_some_and(|minute| (self.now_s / 60.0 - minute).rem_euclid(30.0) < 2.0)
+                    || fields.values().any(|field| self.mentions_now(field))
+            }
             _ => false,
         }
     }

@@ -345,6 +345,10 @@ fn limits(old: &Alternative, new: &Alternative) -> Vec<Difference> {
             let each = [(inclusive, false), (exclusive, true)].into_iter().flat_map(|(keyword, is_open)| {
                 side.all(keyword).into_iter().filter_map(move |limit| Some((sign * limit.as_f64()?, is_open)))
             });
+            // Among integers, "over 0" is "at least 1".
+            let whole =
+                |(limit, is_open): (f64, bool)| (if is_open { limit.floor() + 1.0 } else { limit.ceil() }, false);
+            let each = each.map(|bound| if old.is_integer && new.is_integer { whole(bound) } else { bound });
             each.fold((none, false), |tightest, bound| if bound > tightest { bound } else { tightest })
         };
         let show = |(limit, is_open): (f64, bool)| {
@@ -365,7 +369,16 @@ fn limits(old: &Alternative, new: &Alternative) -> Vec<Difference> {
         let [before, after] = [old, new].map(|side| {
             side.all(keyword).into_iter().filter(|rule| **rule != false).map(canonical).collect::<BTreeSet<_>>()
         });
-        let effect = effect_of(!after.is_subset(&before), !before.is_subset(&after));
+        let divides = |part: &String, whole: &String| {
+            part.parse::<u64>()
+                .ok()
+                .zip(whole.parse::<u64>().ok())
+                .is_some_and(|(part, whole)| whole.is_multiple_of(part))
+        };
+        let implies = |rules: &BTreeSet<String>, others: &BTreeSet<String>| {
+            others.iter().all(|other| rules.iter().any(|rule| rule == other || divides(other, rule)))
+        };
+        let effect = effect_of(!implies(&before, &after), !implies(&after, &before));
         found.extend(effect.map(|effect| {
             became(effect, &format!("{keyword} "), listed(&mut before.iter()), listed(&mut after.iter()))
         }));

@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 use super::alternatives::TYPES;
 use super::step;
-use crate::check::{Tone, type_of};
+use crate::check::{Tone, prose_in, type_of};
+use crate::text::one_line;
 use crate::wire::{Change, Severity};
 
 const MOST_PLACES: usize = 500;
@@ -108,7 +109,14 @@ pub fn data_keys(fields: &Map<String, Value>) -> impl Fn(&str) -> bool + use<> {
     };
     let are_alike = fields.len() >= FEWEST_ALIKE
         && first.is_some_and(|(_, first)| fields.values().all(|value| is_like(first, value)));
-    let all = are_numbered || are_alike || fields.len() > MOST_FIELDS;
+    let all_keys = |test: fn(&str) -> bool| fields.keys().all(|key| test(key));
+    // "Ada Lovelace" and "EUR" name things, unless they head the mixed values of a table's row.
+    let are_names = (all_keys(|key| key.contains(' ') && !key.starts_with(char::is_lowercase))
+        || (fields.len() > 2 && all_keys(|key| key.len() <= 5 && key.bytes().all(|byte| byte.is_ascii_uppercase()))))
+        && first.is_some_and(|(_, first)| {
+            !first.is_string() && fields.values().all(|value| type_of(value) == type_of(first))
+        });
+    let all = are_numbered || are_alike || are_names || fields.len() > MOST_FIELDS;
     move |key| all || looks_like_data(key)
 }
 
@@ -232,11 +240,14 @@ impl Shape {
         found
     }
 
-    pub fn describe(&self, new: &Self, path: &str, departure: Departure) -> Change {
+    pub fn describe(&self, new: &Self, path: &str, departure: Departure, output: &Value) -> Change {
         let [before, after] =
             [self, new].map(|shape| shape.0.get(path).map_or("nothing".into(), |facts| facts.type_names()));
         let (severity, message) = match departure {
-            Departure::Error => (Severity::Breaking, "an error text where there used to be data".into()),
+            Departure::Error => {
+                let said = prose_in(output).map_or_else(|| output.to_string(), String::from);
+                (Severity::Breaking, format!("an error text where there used to be data: {}", one_line(&said, 80)))
+            }
             Departure::Lost => {
                 let is_stand_in = |(other, facts): &(&String, &Facts)| {
                     parent_of(other) == parent_of(path) && !self.0.contains_key(*other) && facts.type_names() == before

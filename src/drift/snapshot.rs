@@ -18,13 +18,15 @@ use crate::wire::{Change, Severity};
 
 /// Holds a list whose order does not count.
 const ANY_ORDER: &str = "(any order)";
-/// Holds the values of keys that are data, and so are not written down.
+/// Holds the entries whose keys are data, so that those are hashed like values.
 const BY_KEY: &str = "(by key)";
+const KEY: &str = "(key)";
+const VALUE: &str = "(value)";
 /// A longer list is one value, so that the lock stays readable.
 const LONGEST_LIST: usize = 200;
 const VARIES: &str = "~ varies";
 
-/// Text becomes its lines, and keys that are data go.
+/// Text becomes its lines, and keys that are data become values.
 fn unfold(value: &Value, path: &str, shape: &Shape) -> Value {
     let items = |items: &mut dyn Iterator<Item = &Value>| {
         items.map(|item| unfold(item, &format!("{path}/*"), shape)).collect::<Vec<_>>()
@@ -40,14 +42,20 @@ fn unfold(value: &Value, path: &str, shape: &Shape) -> Value {
                 .into_iter()
                 .map(|(key, value)| (key.clone(), unfold(value, &format!("{path}/{}", step(key)), shape)))
                 .collect();
-            // Under dates, the values move with the calendar.
-            if !data.is_empty() && !data.iter().any(|(key, _)| mask_text(key).contains("date")) {
-                unfolded.insert(BY_KEY.into(), items(&mut data.into_iter().map(|(_, value)| value)).into());
+            if !data.is_empty() {
+                let values = items(&mut data.iter().map(|(_, value)| *value));
+                let entries = data.iter().zip(values).map(|((key, _), value)| json!({KEY: key, VALUE: value}));
+                unfolded.insert(BY_KEY.into(), entries.collect());
             }
             unfolded.into()
         }
         scalar => scalar.clone(),
     }
+}
+
+/// The place in a shape that a path in a snapshot belongs to.
+pub fn place_in_shape(path: &str) -> String {
+    [BY_KEY, KEY, VALUE].iter().fold(place_of(path), |place, step| place.replace(&format!("/{step}"), ""))
 }
 
 fn pieces(text: &str) -> impl Iterator<Item = &str> {
@@ -100,6 +108,13 @@ impl Recorder<'_> {
     }
 
     fn common(&mut self, values: &[&Value], path: &str, name: &str) -> Value {
+        let is_recent_date = |entry: &Value| {
+            entry[KEY].as_str().is_some_and(|key| mask_text(key).contains("date"))
+                && self.masker.mentions_now(&entry[KEY])
+        };
+        if name == BY_KEY && values[0].as_array().is_some_and(|entries| entries.iter().any(is_recent_date)) {
+            return self.mask(path, "~ its keys are recent dates");
+        }
         if let Some(objects) = values.iter().map(|value| value.as_object()).collect::<Option<Vec<_>>>() {
             let field = |key: &String| {
                 let each: Vec<_> = objects.iter().map(|object| object.get(key)).collect::<Option<_>>()?;
@@ -191,14 +206,15 @@ impl Recorder<'_> {
     }
 }
 
-/// Where `output` differs from a snapshot. Lost fields and changed types are the shape's to report.
+/// Where `output` differs from a snapshot. Changed types are the shape's to report.
 pub fn differences(snapshot: &Value, output: &Value, shape: &Shape, rules: &DriftRules) -> Vec<Change> {
     let located = rules.unordered.iter().flat_map(|path| path.query_located(output).all());
     let unordered = located.map(|node| place_of(&format!("{ROOT}{}", node.location().to_json_pointer()))).collect();
-    let comparer = Comparer { unordered, tolerance: rules.tolerance };
+    let comparer = Comparer { shape, unordered, tolerance: rules.tolerance };
     let mut tally = comparer.compare(snapshot, &unfold(output, ROOT, shape), ROOT, "");
     if tally.differing as f64 <= rules.may_differ * tally.fields as f64 {
-        tally.changes.iter_mut().for_each(|change| change.severity = Severity::Compatible);
+        let values = tally.changes.iter_mut().filter(|change| change.severity == Severity::Changed);
+        values.for_each(|change| change.severity = Severity::Compatible);
     }
     tally.changes
 }
@@ -226,12 +242,13 @@ impl Tally {
     }
 }
 
-struct Comparer {
+struct Comparer<'a> {
+    shape: &'a Shape,
     unordered: BTreeSet<String>,
     tolerance: Option<Tolerance>,
 }
 
-impl Comparer {
+impl Comparer<'_> {
     fn compare(&self, pinned: &Value, now: &Value, path: &str, name: &str) -> Tally {
         let shuffled = pinned.get(ANY_ORDER);
         match (shuffled.unwrap_or(pinned), now) {
@@ -242,10 +259,19 @@ impl Comparer {
             }
             (Value::Object(pinned), Value::Object(now)) => {
                 let field = |(key, pinned): (&String, &Value)| {
-                    Some(self.compare(pinned, now.get(key)?, &format!("{path}/{}", step(key)), key))
+                    let path = format!("{path}/{}", step(key));
+                    let is_masked = pinned.as_str().is_some_and(|note| note.starts_with('~'));
+                    match now.get(key) {
+                        Some(now) => self.compare(pinned, now, &path, key),
+                        None if key == BY_KEY => self.compare(pinned, &json!([]), &path, key),
+                        // What the shape lacks is ignored.
+                        None if is_masked || !self.shape.0.contains_key(&place_in_shape(&path)) => Tally::default(),
+                        None => Tally::one(Some(Change::new(Severity::Breaking, path, "the field is gone"))),
+                    }
                 };
-                pinned.iter().filter_map(field).collect()
+                pinned.iter().map(field).collect()
             }
+            (_, Value::Null) => Tally::one(Some(Change::new(Severity::Breaking, path, "it became null"))),
             _ => Tally::default(),
         }
     }
@@ -258,8 +284,13 @@ impl Comparer {
             let fields = pinned.len().max(now.len());
             return Tally { fields, differing: pinned.len().abs_diff(now.len()), changes: vec![change] };
         }
-        let pair =
-            |index: usize, other: usize| self.compare(&pinned[index], &now[other], &format!("{path}/{index}"), name);
+        let pair = |index: usize, other: usize| {
+            let mut tally = self.compare(&pinned[index], &now[other], &format!("{path}/{index}"), name);
+            if let Some(key) = now[other][KEY].as_str().filter(|_| name == BY_KEY) {
+                tally.changes.iter_mut().for_each(|change| change.message += &format!(" (at {})", one_line(key, 60)));
+            }
+            tally
+        };
         if !is_unordered {
             return (0..pinned.len()).map(|index| pair(index, index)).collect();
         }

@@ -63,7 +63,7 @@ impl Terms {
         match (&self.output_schema, &new.output_schema) {
             (Some(old), Some(new)) => changes.extend(schema::compare(old, new, Direction::Output)),
             (Some(_), None) => {
-                changes.push(Change::new(Severity::Changed, "/output", "it no longer declares an output schema"))
+                changes.push(Change::new(Severity::Breaking, "/output", "it no longer declares an output schema"))
             }
             (None, Some(_)) => {
                 changes.push(Change::new(Severity::Compatible, "/output", "it now declares an output schema"))

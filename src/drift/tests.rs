@@ -40,7 +40,9 @@ fn inputs_and_outputs_are_judged_in_opposite_directions() {
         (json!({"enum": ["a", "b"]}), json!({"enum": ["a"]}), "breaking compatible"),
         (json!({"type": "integer"}), json!({"type": "number"}), "compatible breaking"),
         (json!({"type": "number"}), json!({"type": "string"}), "breaking breaking"),
+        (json!({"multipleOf": 4}), json!({"multipleOf": 2}), "compatible breaking"),
         (json!({"maximum": 5}), json!({"exclusiveMaximum": 5}), "breaking compatible"),
+        (json!({"type": "integer", "exclusiveMinimum": 0}), json!({"type": "integer", "minimum": 1}), "none none"),
         (json!({"pattern": "^a"}), json!({"pattern": "^b"}), "breaking breaking"),
         (object(json!({"a": {}}), json!([])), object(json!({"a": {}, "b": {}}), json!([])), "compatible compatible"),
         (object(json!({"a": {}}), json!([])), object(json!({"a": {}}), json!(["a"])), "breaking compatible"),
@@ -149,7 +151,7 @@ fn breaking_behaviour_is_confirmed_never_absorbed_and_ends_when_it_reverts() {
         (with("/total", json!("5")), "breaking /output/total: number became string"),
         (with("/total", json!(null)), "breaking /output/total: number became null"),
         (with("/lines", json!([{"id": 1}])), "breaking /output/lines/*/sku: the field is gone"),
-        (json!("Database error: locked"), "breaking /output: an error text where there used to be data"),
+        (json!("Database error: locked"), "breaking /output: an error text where there used to be data: Database error: locked"),
     ] {
         let mut baseline = established();
         assert_eq!(feed(&mut baseline, 2, |_| output.clone()).1, [""; 0]);
@@ -329,4 +331,31 @@ proptest! {
         let is_breaking = compare(&old.json, &new.json, Direction::Input).iter().any(|change| change.severity == Severity::Breaking);
         prop_assert!(broken.is_none() || is_breaking, "{:?} fails: {:?} to {:?}", broken, old, new);
     }
+}
+
+#[test]
+fn a_pin_sees_into_single_items_and_maps_keyed_by_data() {
+    let differences = [
+        (json!([{"sku": "A", "price": 2}, {"sku": "B", "price": 3}]), json!([{"sku": "A", "price": 2}, {"sku": "B"}])),
+        (json!([{"a": {"b": 1}}, {"a": {"b": 2}}]), json!([{"a": {"b": 1}}, {"a": null}])),
+        (json!({"2020-01-01": 1.1, "2020-01-02": 1.2}), json!({"2020-01-01": 110, "2020-01-02": 120})),
+        (json!({"rates": {"2020-01-01": 1.1}}), json!({"rates": {}})),
+        (json!({"u1001": "admin", "u1002": "viewer"}), json!({"u1001": "viewer", "u1002": "admin"})),
+        (json!({"Ada Lovelace": {"age": 36}}), json!({"Ada Byron": {"age": 36}})),
+    ];
+    for (before, after) in differences {
+        let pin = pinned(false, |_| before.clone());
+        assert!(!json!(pin).to_string().contains("Ada"));
+        assert_eq!(pin.changes_to(&before, &DriftRules::default()), []);
+        let changes = pin.changes_to(&after, &DriftRules::default());
+        assert!(changes.iter().any(|change| change.severity >= Severity::Changed), "{before}");
+    }
+    let today = chrono::DateTime::from_timestamp_millis(NOW).unwrap();
+    let [day, minute] = ["%F", "%-M"].map(|form| today.format(form).to_string());
+    let pin = pinned(false, |_| json!({"visits": {&day: 5}, "hour": 9, "minute": minute.parse::<u8>().unwrap()}));
+    assert_eq!(pin.masked.len(), 3);
+    assert_eq!(
+        pin.changes_to(&json!({"visits": {"2031-01-01": 9}, "hour": 1, "minute": 61}), &DriftRules::default()),
+        []
+    );
 }

@@ -8,14 +8,19 @@ use serde::{Deserialize, Serialize};
 use super::gate::Lane;
 use super::health::{Health, Urge};
 use super::pace::Pace;
-use super::score::Factors;
+use super::score::MOST_SAMPLES;
+use super::tally::rounded;
+use super::traffic::Traffic;
+use super::usage::Usage;
 use crate::check::{Failure, Verdict};
 use crate::spec::{Cadence, Plan, Role};
-use crate::wire::{Change, FORMAT_VERSION, Lifecycle, Reason, Record, Status};
+use crate::wire::{Change, Concern, FORMAT_VERSION, Factors, Lifecycle, Metrics, Reason, Record, Status};
 
-/// The most extra probes that may be owed. Each lengthens the routine interval by a sixtieth until it is repaid.
+/// The most extra probes that may be owed.
 const MOST_DEBT: f64 = 60.0;
-const MOST_DEBT_FOR_OTHER: f64 = 45.0;
+const MOST_DEBT_FOR_OTHER: f64 = 52.0;
+/// Until it is repaid, debt lengthens the routine interval: by this much or more, to twice.
+const DOUBLING_DEBT: f64 = 36.0;
 const LONGEST_RETRY_AFTER_MS: i64 = 3_600_000;
 const STALE_AFTER_INTERVALS: i64 = 3;
 const STALE_GRACE_MS: i64 = 2000;
@@ -38,6 +43,9 @@ pub struct State {
     pub(super) last_started: Option<i64>,
     /// How its declaration breaks with its pin or baseline, if it does.
     pub(super) contract_drift: Option<String>,
+    pub(super) traffic: Traffic,
+    pub(super) usage: Usage,
+    pub(super) watch_list: Vec<Concern>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +80,10 @@ pub struct Entry {
     pub published_score: Option<u8>,
     pub probes_since_scored: u8,
     pub is_unsaved: bool,
+    /// There is evidence that the watch list has not seen.
+    pub is_unreviewed: bool,
+    /// When reported failures last brought a probe forward.
+    pub pulled_at: Option<i64>,
     /// How its declaration differs from its pin or baseline.
     pub contract_changes: Vec<Change>,
 }
@@ -91,6 +103,8 @@ impl Entry {
             published_score: None,
             probes_since_scored: 0,
             is_unsaved: false,
+            is_unreviewed: false,
+            pulled_at: None,
             contract_changes: Vec::new(),
         }
     }
@@ -112,7 +126,28 @@ impl Entry {
         Pace { interval_ms }
     }
 
+    pub fn is_skill(&self) -> bool {
+        !matches!(self.plan.role, Role::Listing { .. })
+    }
+
+    /// Routers' reports are all that can be known of how its calls go.
+    pub fn is_unprobed(&self) -> bool {
+        let reason = self.plan.hold.as_ref().map(|hold| hold.reason).or_else(|| self.state.health.obstacle());
+        matches!(reason, Some(Reason::SideEffects | Reason::NeedsParams | Reason::NoCall))
+    }
+
+    /// Reports can degrade a skill, and vouch for one that is not probed. Only probes make one faulty.
     pub fn assess(&self, now: i64) -> (Status, Option<Reason>) {
+        let traffic = &self.state.traffic;
+        match (self.assess_without_reports(now), traffic.complaint()) {
+            (own @ ((Status::Degraded | Status::Faulty, _) | (_, Some(Reason::Disabled))), _) => own,
+            (_, Some(reason)) => (Status::Degraded, Some(reason)),
+            _ if traffic.is_vouched_for() && self.is_unprobed() => (Status::Normal, None),
+            (own, None) => own,
+        }
+    }
+
+    fn assess_without_reports(&self, now: i64) -> (Status, Option<Reason>) {
         let State { health, server_outage, .. } = &self.state;
         match (self.plan.hold.as_ref().map(|hold| hold.reason), server_outage.as_ref().or(health.outage())) {
             (Some(Reason::Disabled), _) => (Status::Unknown, Some(Reason::Disabled)),
@@ -157,7 +192,7 @@ impl Entry {
     }
 
     /// Settles the debt for the probe just made, and plans the next. Also gives the routine probes that were missed.
-    pub fn plan_next(&mut self, now: i64, slot: i64, pace: Pace) -> (Option<(i64, Occasion)>, u64) {
+    pub fn plan_next(&mut self, now: i64, started: i64, slot: i64, pace: Pace) -> (Option<(i64, Occasion)>, u64) {
         let may_probe = self.state.not_before <= now && self.plan.hold.is_none();
         let is_extra_due = match self.state.health.urge(&self.plan).filter(|_| may_probe) {
             Some(Urge::Failures) => self.borrow_up_to(MOST_DEBT),
@@ -165,7 +200,10 @@ impl Entry {
             None => false,
         };
         if is_extra_due {
-            return (Some((now + pace.reprobe_ms(), Occasion::Extra)), 0);
+            let due = now.max(started + pace.reprobe_ms());
+            // The routine starts over after it, so the time up to it is already paid.
+            self.state.debt -= ((due - started) as f64 / pace.interval_ms.max(1) as f64).min(1.0);
+            return (Some((due, Occasion::Extra)), 0);
         }
         let state = &mut self.state;
         let Cadence::Every(interval_ms) = self.plan.cadence else {
@@ -173,7 +211,7 @@ impl Entry {
             state.debt = (state.debt - (pace.interval_ms as f64 / 600_000.0).max(1.0)).max(0.0);
             return (None, 0);
         };
-        let stretch = state.debt / MOST_DEBT;
+        let stretch = (state.debt / DOUBLING_DEBT).min(1.0);
         state.debt -= stretch;
         let due = slot + (interval_ms as f64 * (1.0 + stretch)) as i64 + std::mem::take(&mut self.phase_shift_ms);
         let missed = if due < now { (now - due) / interval_ms + 1 } else { 0 };
@@ -181,11 +219,31 @@ impl Entry {
         (self.plan.hold.is_none().then_some((due, Occasion::Routine)), missed as u64)
     }
 
+    /// In the factors, all reports together weigh no more than the probes.
+    pub fn measure(&self, now: i64) -> (Metrics, Factors) {
+        let State { health, traffic, .. } = &self.state;
+        let (probed, all) = (health.metrics(), traffic.weighed(f64::INFINITY));
+        let probes = f64::from(probed.samples);
+        let weighed = traffic.weighed(if probes > 0.0 { probes } else { MOST_SAMPLES as f64 });
+        let factors = Factors::new(&probed, &weighed, self.plan.max_latency_ms, health.usual_ms());
+        let metrics = Metrics {
+            param_error_rate: rounded(all.param_errors / all.calls(), 4),
+            calls_per_min: traffic.calls_per_min(now).and_then(|rate| rounded(rate, 2)),
+            ..if probes > 0.0 { probed } else { all.metrics() }
+        };
+        (metrics, factors)
+    }
+
     /// With no node, epoch or sequence number yet.
-    pub fn record(&self, now: i64) -> (Record, Factors) {
-        let State { health, status, reason, previous, since, .. } = &self.state;
-        let (metrics, factors) = health.measure(&self.plan);
+    pub fn record(&self, now: i64) -> Record {
+        let State { health, traffic, status, reason, previous, since, .. } = &self.state;
+        let (metrics, factors) = self.measure(now);
+        let is_from_reports = || self.assess_without_reports(now).0 != *status;
         let message = match (&self.plan.hold, &self.state.server_outage) {
+            _ if let Some(reason) = traffic.complaint().filter(|_| is_from_reports()) => traffic.explain(reason),
+            _ if *status == Status::Normal && self.is_unprobed() && is_from_reports() => {
+                "not probed; routers report that its calls succeed".into()
+            }
             (Some(hold), _) if Some(hold.reason) == *reason => hold.message.clone(),
             (_, Some(failure)) => format!("its server is down: {}", failure.message),
             _ if let Some(drift) = self.state.contract_drift.as_ref().filter(|_| *status == Status::Degraded) => {
@@ -193,7 +251,7 @@ impl Entry {
             }
             _ => health.explain(*reason, &self.plan),
         };
-        let record = Record {
+        Record {
             v: FORMAT_VERSION,
             skill: self.plan.id.to_string(),
             version: self.plan.version.clone(),
@@ -204,11 +262,12 @@ impl Entry {
             message,
             score: factors.score(*status),
             metrics,
+            factors: Some(factors).filter(|_| *status != Status::Unknown),
+            watch_list: self.state.watch_list.clone(),
             lifecycle: self.plan.lifecycle,
             since: DateTime::from_timestamp_millis(*since).unwrap_or_default(),
             at: DateTime::from_timestamp_millis(now).unwrap_or_default(),
             ..Record::default()
-        };
-        (record, factors)
+        }
     }
 }

@@ -7,7 +7,8 @@ use super::counter::Counter;
 use super::latency::Latency;
 use super::loss::Loss;
 use super::pace::Pace;
-use super::score::{Factors, WINDOW_MS, Window};
+use super::score::{WINDOW_MS, Window};
+use super::trend::Trend;
 use crate::check::{Failure, Observation, Verdict};
 use crate::spec::{Hold, Plan};
 use crate::text::millis;
@@ -34,6 +35,7 @@ pub struct Health {
     loss: Loss,
     latency: Latency,
     window: Window,
+    pub trend: Trend,
     throttle: Counter,
     is_over_limit: bool,
     /// What drifted, and the clean probes since.
@@ -79,20 +81,22 @@ impl Health {
                     .take()
                     .map(|(what, clean)| (what, clean + 1))
                     .filter(|drift| drift.1 < DRIFT_CLEARS_AFTER);
-                self.answer(at, observation.latency_ms, is_routine, plan, pace);
+                self.answer(at, observation, is_routine, plan, pace);
             }
             Verdict::Drift(what) => {
                 self.drift = Some((what.clone(), 0));
-                self.answer(at, observation.latency_ms, is_routine, plan, pace);
+                self.answer(at, observation, is_routine, plan, pace);
             }
         }
     }
 
-    fn answer(&mut self, at: i64, latency_ms: Option<f64>, is_routine: bool, plan: &Plan, pace: Pace) {
+    fn answer(&mut self, at: i64, observation: &Observation, is_routine: bool, plan: &Plan, pace: Pace) {
+        self.trend.pass(if self.loss.is_faulty { 0 } else { self.loss.failures_in_a_row() }, observation.reply_bytes);
         self.loss.pass(at, is_routine, pace);
         self.throttle.step(-1.0, THROTTLE_LIMIT);
-        let latency_ms = latency_ms.unwrap_or_default();
-        self.latency.observe(latency_ms, is_routine);
+        observation.latency_ms.inspect(|latency_ms| self.latency.observe(*latency_ms, is_routine));
+        // With no latency to go by, it is as it was.
+        let latency_ms = observation.latency_ms.or(self.window.latest_ms()).unwrap_or_default();
         self.window.push(at, Some(latency_ms), pace.scaled(WINDOW_MS));
         self.is_over_limit = plan.max_latency_ms.is_some_and(|limit| {
             let (mut recent, count) = self.window.recent();
@@ -104,13 +108,15 @@ impl Health {
     pub fn redefine(&mut self, has_new_subject: bool) {
         self.loss.forgive();
         if has_new_subject {
+            self.trend = Trend::default();
             self.latency = Latency::default();
         }
     }
 
-    /// What the skill does now is meant: its drift, and a lasting change in its latency.
+    /// What the skill does now is meant: its drift, the size of its replies, and a lasting change in its latency.
     pub fn accept(&mut self) {
         self.drift = None;
+        self.trend.forget_sizes();
         if self.latency.slow.is_flagged || self.latency.jitter.is_flagged {
             self.latency = Latency::default();
         }
@@ -129,12 +135,30 @@ impl Health {
         self.loss.failures_in_a_row()
     }
 
+    /// The last probe was made because a router saw a failure.
+    pub fn note_aimed_probe(&mut self) {
+        self.loss.is_aimed = self.loss.failures_in_a_row() == 1;
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.throttle.level > 0.0
+    }
+
+    pub fn has_recovered_since(&self, time: i64) -> bool {
+        self.loss.recovered_at > Some(time)
+    }
+
+    /// Why the last probe gave no evidence, if it gave none.
+    pub fn obstacle(&self) -> Option<Reason> {
+        self.obstacle.as_ref().map(|hold| hold.reason)
+    }
+
     pub fn is_drifting(&self) -> bool {
         self.drift.is_some()
     }
 
     pub fn urge(&self, plan: &Plan) -> Option<Urge> {
-        if plan.writes || self.obstacle.is_some() || self.throttle.level > 0.0 {
+        if plan.writes || self.obstacle.is_some() || self.is_throttled() {
             return None;
         }
         if self.loss.is_suspect() || (self.loss.is_faulty && self.loss.is_mending()) {
@@ -161,9 +185,8 @@ impl Health {
         if let Some(failure) = self.outage() {
             return (Status::Faulty, Some(failure.reason));
         }
-        let obstacle = self.obstacle.as_ref().map(|hold| hold.reason);
         if !self.loss.has_passed && !self.throttle.is_flagged {
-            return (Status::Unknown, obstacle.or(Some(Reason::Pending)));
+            return (Status::Unknown, self.obstacle().or(Some(Reason::Pending)));
         }
         if now > self.fresh_until {
             return (Status::Unknown, Some(Reason::Stale));
@@ -217,9 +240,16 @@ impl Health {
         }
     }
 
-    pub fn measure(&self, plan: &Plan) -> (Metrics, Factors) {
-        let metrics = self.window.metrics();
-        let factors = Factors::new(&metrics, plan.max_latency_ms, self.latency.usual_ms());
-        (metrics, factors)
+    pub fn metrics(&self) -> Metrics {
+        self.window.metrics()
+    }
+
+    pub fn usual_ms(&self) -> Option<f64> {
+        self.latency.usual_ms()
+    }
+
+    /// The mean latency, and the probes that it rests on.
+    pub fn mean_ms(&self) -> (f64, f64) {
+        self.window.mean_ms()
     }
 }

@@ -16,7 +16,7 @@ const SETTLED_SAMPLES: usize = 32;
 const SLOW_LIMIT: f64 = 10.0;
 const JITTER_LIMIT: f64 = 24.0;
 /// Ordinary noise lifts the jitter counter a little all the time, which is not worth extra probes.
-const JITTER_WORTH_A_LOOK: f64 = 4.0;
+const JITTER_WORTH_A_LOOK: f64 = 3.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

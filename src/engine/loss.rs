@@ -9,10 +9,16 @@ use crate::spec::Plan;
 use crate::wire::Reason;
 
 const LOSS_LIMIT: f64 = 14.0;
+/// A run of failures is evidence of its own, so an outage needs a little less.
+const OUTAGE_LEVEL: f64 = 13.0;
 const CHRONIC_LIMIT: f64 = 10.0;
 /// The failure rate that the loss test looks for.
 const BAD_RATE: f64 = 0.35;
 const SHORTEST_RUN: u32 = 3;
+/// A flaky skill fails a few times in a row by chance.
+const SHORTEST_RUN_WHILE_FLAKY: u32 = 8;
+/// It also passes a few times in a row. Extra probes are saved until its counter is down to this.
+const WORTH_CLEARING: f64 = 12.5;
 const MIN_OUTAGE_MS: i64 = 15_000;
 /// A failure that asks for this long a wait has announced an outage.
 const ANNOUNCED_OUTAGE_MS: i64 = 180_000;
@@ -50,8 +56,10 @@ pub struct Loss {
     /// The usual failure rate, and how many probes it rests on.
     rate: f64,
     weight: f64,
-    recovered_at: Option<i64>,
+    pub recovered_at: Option<i64>,
     has_relapsed: bool,
+    /// The run of failures began with a probe that was aimed at a reported one.
+    pub is_aimed: bool,
 }
 
 impl Default for Loss {
@@ -68,6 +76,7 @@ impl Default for Loss {
             weight: 20.0,
             recovered_at: None,
             has_relapsed: false,
+            is_aimed: false,
         }
     }
 }
@@ -85,7 +94,8 @@ impl Loss {
         let run = self.failures.length;
         let has_lasted =
             run >= SHORTEST_RUN && span >= plan.min_outage_ms.unwrap_or_else(|| pace.scaled(MIN_OUTAGE_MS));
-        let is_outage = has_lasted && (self.acute.level >= LOSS_LIMIT || !self.has_passed);
+        let is_chance = self.acute.is_flagged && run < SHORTEST_RUN_WHILE_FLAKY;
+        let is_outage = has_lasted && !is_chance && (self.acute.level >= OUTAGE_LEVEL || !self.has_passed);
         // These get no more extra probes, so no more evidence is coming soon.
         let is_final = self.rejections >= SHORTEST_RUN
             || (plan.writes && run >= SHORTEST_RUN)
@@ -97,6 +107,11 @@ impl Loss {
     }
 
     pub fn pass(&mut self, now: i64, is_routine: bool, pace: Pace) {
+        // It was no fair sample, or every blip would count.
+        if std::mem::take(&mut self.is_aimed) && !self.is_faulty {
+            self.acute.step(-self.failure_step(), LOSS_LIMIT);
+            self.step_chronic(-std::f64::consts::LN_2);
+        }
         // Flags wait for a pass: if the run goes on instead, it is one change to faulty and not two.
         if !self.is_faulty {
             let run = f64::from(self.failures.length);
@@ -137,7 +152,12 @@ impl Loss {
 
     /// The evidence points at trouble that the status does not show yet.
     pub fn is_suspect(&self) -> bool {
-        !self.is_faulty && (self.failures.length > 0 || (!self.acute.is_flagged && self.acute.disagrees(0.0)))
+        !self.is_faulty
+            && if self.acute.is_flagged {
+                self.failures.length > 1
+            } else {
+                self.failures.length > 0 || self.acute.disagrees(0.0)
+            }
     }
 
     /// The evidence points at a recovery that the status does not show yet.
@@ -145,7 +165,7 @@ impl Loss {
         match self.is_faulty {
             // After a relapse it is time that must pass, and more probes would not hurry it.
             true => self.passes.length > 0 && (self.passes.length < SHORTEST_RUN || !self.has_relapsed),
-            false => self.acute.is_flagged && self.acute.disagrees(0.0),
+            false => self.acute.is_flagged && self.acute.disagrees(0.0) && self.acute.level <= WORTH_CLEARING,
         }
     }
 

@@ -10,11 +10,18 @@ mod health;
 mod latency;
 mod loss;
 mod pace;
+mod reports;
 mod schedule;
 mod score;
+mod stall;
+mod tally;
 #[cfg(test)]
 mod tests;
+mod traffic;
+mod trend;
+mod usage;
 mod verdict;
+mod watch_list;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -25,10 +32,11 @@ use entry::{Activity, Entry, Occasion};
 use gate::{Gate, Pass};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-pub use score::Factors;
+pub use tally::Tally;
+pub use traffic::{MOST_ROUTERS, OTHER_ROUTERS};
 
-use crate::spec::{Concurrency, Plan, Role, Sampling};
-use crate::wire::{DriftEvent, Record};
+use crate::spec::{Concurrency, Plan, Role, Sampling, WatchLimits};
+use crate::wire::{Concern, DriftEvent, Record};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
@@ -37,6 +45,8 @@ pub enum Effect {
     /// The same status, with another reason, score or definition.
     Refresh(Record),
     Drift(DriftEvent),
+    /// The skill entered the watch list for something that is worth a mail.
+    Concern(Arc<str>, Concern),
     Removed(Arc<str>),
 }
 
@@ -50,6 +60,8 @@ pub struct Job {
     /// When it was due, and when it was let through.
     slot: i64,
     started: i64,
+    /// The monitor's total of stalled time at the start.
+    stalled_before: i64,
 }
 
 impl Job {
@@ -79,6 +91,9 @@ pub struct Engine {
     effects: VecDeque<Effect>,
     unsaved: VecDeque<Key>,
     missed_probes: u64,
+    watch_limits: WatchLimits,
+    usage_clock: reports::UsageClock,
+    stalls: stall::Stalls,
 }
 
 impl Engine {
@@ -100,6 +115,9 @@ impl Engine {
             effects: VecDeque::new(),
             unsaved: VecDeque::new(),
             missed_probes: 0,
+            watch_limits: WatchLimits::default(),
+            usage_clock: reports::UsageClock::default(),
+            stalls: stall::Stalls::default(),
         }
     }
 
@@ -172,9 +190,8 @@ impl Engine {
         Some(&self.entries.get(self.keys.get(id)?)?.state)
     }
 
-    pub fn record(&self, now: i64, id: &str) -> Option<(Record, Factors)> {
-        let (record, factors) = self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now);
-        Some((self.signed(record), factors))
+    pub fn record(&self, now: i64, id: &str) -> Option<Record> {
+        Some(self.signed(self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now)))
     }
 
     pub fn published_plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
@@ -184,7 +201,7 @@ impl Engine {
     /// Sorted by name.
     pub fn records(&self, now: i64) -> Vec<Record> {
         let published = self.entries.values().filter(|entry| entry.is_published());
-        let mut records: Vec<_> = published.map(|entry| self.signed(entry.record(now).0)).collect();
+        let mut records: Vec<_> = published.map(|entry| self.signed(entry.record(now))).collect();
         records.sort_by(|a, b| a.skill.cmp(&b.skill));
         records
     }

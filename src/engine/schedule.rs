@@ -87,6 +87,7 @@ impl Engine {
 
     /// The wall clock was set, or the machine slept: every deadline is off, so scheduling starts over.
     pub fn handle_clock_jump(&mut self, now: i64, jump_ms: i64) {
+        self.handle_stall(now, jump_ms.max(0));
         let mut keys: Vec<_> = self.entries.keys().copied().collect();
         keys.sort_unstable();
         self.sampler.next_round = self.sampler.next_round.map(|_| now);
@@ -109,7 +110,7 @@ impl Engine {
             entry.activity = Activity::Running;
             entry.state.last_started = Some(now);
             let (plan, occasion, slot) = (entry.plan.clone(), entry.occasion, entry.due.take().unwrap_or(now));
-            return Some(Job { plan, key, pass, occasion, slot, started: now });
+            return Some(Job { plan, key, pass, occasion, slot, started: now, stalled_before: self.stalls.total_ms });
         }
         None
     }

@@ -7,10 +7,11 @@ use statrs::distribution::{ContinuousCDF, Normal};
 use statrs::statistics::{Data, OrderStatistics, Statistics};
 
 use super::latency::FLOOR_MS;
-use crate::wire::{Metrics, Status};
+use super::tally::{Tally, rounded};
+use crate::wire::{Factors, Metrics, Status};
 
 pub const WINDOW_MS: i64 = 3_600_000;
-const MOST_SAMPLES: usize = 128;
+pub const MOST_SAMPLES: usize = 128;
 /// A skill probed less than hourly still needs a few samples to be scored on.
 const FEWEST_SAMPLES: usize = 10;
 const RECENT_SAMPLES: usize = 9;
@@ -24,15 +25,6 @@ struct Sample(i64, Option<f32>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Window(VecDeque<Sample>);
-
-/// Each from 0 to 1.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Factors {
-    /// A lower bound on the success rate, so that few probes mean a modest score.
-    pub success: f64,
-    pub speed: f64,
-    pub steadiness: f64,
-}
 
 impl Window {
     pub fn push(&mut self, now: i64, latency_ms: Option<f64>, span_ms: i64) {
@@ -52,6 +44,10 @@ impl Window {
         self.latencies().next_back()
     }
 
+    pub fn mean_ms(&self) -> (f64, f64) {
+        (self.latencies().mean(), self.latencies().count() as f64)
+    }
+
     /// Failed probes, and all probes.
     pub fn failures(&self) -> (usize, usize) {
         (self.0.len() - self.latencies().count(), self.0.len())
@@ -68,32 +64,47 @@ impl Window {
         let (failures, samples) = self.failures();
         let mut latencies = Data::new(self.latencies().collect::<Vec<_>>());
         let floored = || self.latencies().map(|ms| ms.max(FLOOR_MS));
-        let rounded = |value: f64, scale: f64| value.is_finite().then(|| (value * scale).round() / scale);
         Metrics {
             samples: samples as u32,
-            success_rate: rounded(1.0 - failures as f64 / samples as f64, 1e4),
-            latency_p50_ms: rounded(latencies.median(), 1e2),
-            latency_p95_ms: rounded(latencies.percentile(95), 1e2),
-            latency_cv: rounded(floored().std_dev() / floored().mean(), 1e3),
+            success_rate: rounded(1.0 - failures as f64 / samples as f64, 4),
+            latency_p50_ms: rounded(latencies.median(), 2),
+            latency_p95_ms: rounded(latencies.percentile(95), 2),
+            latency_cv: rounded(floored().std_dev() / floored().mean(), 3),
             ..Metrics::default()
         }
     }
 }
 
 impl Factors {
-    pub fn new(metrics: &Metrics, max_latency_ms: Option<f64>, usual_ms: Option<f64>) -> Self {
-        let goal =
-            max_latency_ms.unwrap_or(DEFAULT_LATENCY_GOAL_MS).min(usual_ms.map_or(f64::INFINITY, |usual| 2.0 * usual));
+    /// `reported` is already scaled down to the weight that it may have.
+    pub(super) fn new(probed: &Metrics, reported: &Tally, max_latency_ms: Option<f64>, usual_ms: Option<f64>) -> Self {
+        let (probes, real) = (f64::from(probed.samples), reported.metrics());
+        let (passes, samples) = (probes * probed.success_rate.unwrap_or(0.0) + reported.ok, probes + reported.judged());
+        let limit = max_latency_ms.unwrap_or(DEFAULT_LATENCY_GOAL_MS);
+        // Real calls do other work than probes, so each is held to its own usual latency.
+        let speed = |metrics: &Metrics, usual_ms: Option<f64>| {
+            let goal = limit.min(usual_ms.map_or(f64::INFINITY, |usual| 2.0 * usual.max(FLOOR_MS)));
+            metrics.latency_p95_ms.map(|p95| (goal / p95).min(1.0))
+        };
+        let steadiness = |metrics: &Metrics| metrics.latency_cv.map(|cv| 1.0 / (1.0 + cv * cv));
+        let blend = |of_probes: Option<f64>, of_calls: Option<f64>| match of_probes.zip(of_calls) {
+            Some((of_probes, of_calls)) => (of_probes * probes + of_calls * reported.judged()) / samples,
+            None => of_probes.or(of_calls).unwrap_or(1.0),
+        };
+        let factor = |value| rounded(value, 3);
         Self {
-            success: metrics.success_rate.map_or(0.0, |rate| wilson_lower_bound(rate, metrics.samples.into())),
-            speed: metrics.latency_p95_ms.map_or(1.0, |p95| (goal / p95).min(1.0)),
-            steadiness: metrics.latency_cv.map_or(1.0, |cv| 1.0 / (1.0 + cv * cv)),
+            success: factor(wilson_lower_bound(passes / samples, samples)).unwrap_or(0.0),
+            speed: factor(blend(speed(probed, usual_ms), speed(&real, real.latency_p50_ms))).unwrap_or(1.0),
+            steadiness: factor(blend(steadiness(probed), steadiness(&real))).unwrap_or(1.0),
+            valid_params: factor(wilson_lower_bound(reported.judged() / reported.calls(), reported.calls())),
         }
     }
 
     /// Success multiplies, because a sum would reward a skill for failing quickly.
-    pub fn score(&self, status: Status) -> Option<u8> {
-        let quality = self.success.powi(4) * (0.7 + 0.15 * self.speed + 0.15 * self.steadiness);
+    pub(super) fn score(&self, status: Status) -> Option<u8> {
+        let quality = self.success.powi(4)
+            * (0.7 + 0.15 * self.speed + 0.15 * self.steadiness)
+            * self.valid_params.map_or(1.0, |valid| 0.9 + 0.1 * valid.powi(4));
         let (lowest, highest) = match status {
             Status::Normal => (80.0, 100.0),
             Status::Degraded => (40.0, 79.0),
@@ -119,7 +130,7 @@ mod tests {
     fn score(samples: &[Option<f64>], status: Status) -> u8 {
         let mut window = Window::default();
         samples.iter().for_each(|latency| window.push(0, *latency, WINDOW_MS));
-        Factors::new(&window.metrics(), None, None).score(status).unwrap()
+        Factors::new(&window.metrics(), &Tally::default(), None, None).score(status).unwrap()
     }
 
     #[test]

@@ -8,17 +8,17 @@ use crate::spec::{Plan, Role};
 use crate::wire::{Change, DriftEvent, Reason, Record};
 
 /// A score is worked out at every so many quiet probes, and published when it has moved this far.
-const SCORE_EVERY: u8 = 8;
+pub(super) const SCORE_EVERY: u8 = 8;
 const SCORE_STEP: u8 = 4;
 
 impl Engine {
     /// False if the result was dropped, because the skill was changed or removed while it ran.
     pub fn handle_observation(&mut self, now: i64, job: Job, observation: &Observation) -> bool {
-        let Job { plan, key, pass, occasion, slot, started } = job;
+        let Job { plan, key, pass, occasion, slot, started, .. } = job;
         self.gate.release(pass);
         let cycle_ms = self.sampler.cycle_ms();
         let Some(entry) = self.entries.get_mut(&key) else { return false };
-        entry.activity = Activity::Idle;
+        (entry.activity, entry.is_unreviewed) = (Activity::Idle, true);
         let is_demanded = std::mem::take(&mut entry.is_demanded);
         if entry.plan.digest != plan.digest || entry.plan.hold != plan.hold {
             if is_demanded || occasion == Occasion::Demand {
@@ -33,6 +33,9 @@ impl Engine {
         let was_down = entry.state.health.outage().is_some();
         entry.lane = if verdict.reason() == Some(Reason::Timeout) { Lane::TimedOut } else { Lane::Answered };
         entry.state.health.observe(started.min(now), observation, occasion != Occasion::Extra, &entry.plan, pace);
+        if entry.pulled_at == Some(slot) {
+            entry.state.health.note_aimed_probe();
+        }
         entry.note_retry_after(now, verdict);
         if !matches!(verdict, Verdict::Skipped(_) | Verdict::Inconclusive(_)) {
             entry.refresh_evidence(now, pace);
@@ -40,7 +43,7 @@ impl Engine {
         entry.probes_since_scored += if *verdict == Verdict::Pass { 1 } else { SCORE_EVERY };
         // Counted from its slot, an interval does not creep. A probe that waited long starts a new rhythm.
         let slot = if started - slot < pace.interval_ms / 2 { slot } else { started };
-        let (next, missed) = entry.plan_next(now, slot.min(now), pace);
+        let (next, missed) = entry.plan_next(now, started.min(now), slot.min(now), pace);
         self.missed_probes += missed;
         let (is_down, failures) = (entry.state.health.outage().is_some(), entry.state.health.failures_in_a_row());
 
@@ -74,7 +77,7 @@ impl Engine {
         true
     }
 
-    /// Ages evidence into `unknown`. Call it about once a second.
+    /// Ages evidence into `unknown`, and keeps the watch list. Call it about once a second.
     pub fn handle_tick(&mut self, now: i64) {
         let is_overdue =
             |entry: &super::Entry| now > entry.state.health.fresh_until && entry.assess(now).0 != entry.state.status;
@@ -82,6 +85,7 @@ impl Engine {
             self.entries.iter().filter(|(_, entry)| is_overdue(entry)).map(|(key, _)| *key).collect();
         overdue.sort_unstable();
         overdue.into_iter().for_each(|key| self.settle(now, key, false));
+        self.review(now);
         self.gate.shrink();
     }
 
@@ -91,6 +95,7 @@ impl Engine {
         if std::mem::replace(&mut entry.state.subject, entry.plan.subject) != entry.plan.subject {
             entry.state.health.redefine(true);
         }
+        entry.is_unreviewed = true;
         // A skill that is no longer called has no way to recover, so its evidence goes. A missing secret may come back.
         if entry.plan.hold.as_ref().is_some_and(|hold| !matches!(hold.reason, Reason::Inconclusive | Reason::Pending)) {
             entry.state.health = Health::default();
@@ -140,21 +145,21 @@ impl Engine {
         (has_new_status, std::mem::replace(&mut state.reason, reason) != reason)
     }
 
-    fn settle(&mut self, now: i64, key: Key, always_publish: bool) {
+    pub(super) fn settle(&mut self, now: i64, key: Key, always_publish: bool) {
         let (has_new_status, has_new_reason) = self.reassess(now, key);
         if has_new_status {
             self.publish(now, key, Effect::Status);
-        } else if has_new_reason || always_publish || self.has_score_moved(key) {
+        } else if has_new_reason || always_publish || self.has_score_moved(now, key) {
             self.publish(now, key, Effect::Refresh);
         }
     }
 
-    fn has_score_moved(&mut self, key: Key) -> bool {
+    fn has_score_moved(&mut self, now: i64, key: Key) -> bool {
         let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.probes_since_scored >= SCORE_EVERY) else {
             return false;
         };
         entry.probes_since_scored = 0;
-        let score = entry.state.health.measure(&entry.plan).1.score(entry.state.status);
+        let score = entry.measure(now).1.score(entry.state.status);
         score.zip(entry.published_score).is_some_and(|(score, published)| score.abs_diff(published) >= SCORE_STEP)
     }
 
@@ -162,7 +167,7 @@ impl Engine {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         entry.probes_since_scored = 0;
         if entry.is_published() {
-            let (record, _) = entry.record(now);
+            let record = entry.record(now);
             entry.published_score = record.score;
             self.seq += 1;
             self.effects.push_back(effect(self.signed(record)));
@@ -195,7 +200,7 @@ impl Engine {
     pub fn handle_acceptance(&mut self, now: i64, id: &str) {
         let Some((key, entry)) = self.entry_mut(id) else { return };
         entry.state.health.accept();
-        entry.state.contract_drift = None;
+        (entry.state.contract_drift, entry.is_unreviewed) = (None, true);
         self.settle(now, key, false);
         // The new baseline should start from what was accepted, and not from whatever comes an interval later.
         self.hasten(now, key);

@@ -13,8 +13,20 @@ use crate::wire::Reason;
 /// How long a process that left the group may keep the pipes open after the command has ended.
 const DRAIN_WAIT: Duration = Duration::from_millis(250);
 
-pub async fn call(call: &CommandCall, params: &Value, max_reply: usize) -> Result<Reply, Fault> {
-    let (mut group, Pipes { mut stdin, stdout, stderr }) = spawn(call)?;
+pub async fn call(call: &CommandCall, params: &Value, max_reply: usize, limit: Duration) -> Result<Reply, Fault> {
+    let (mut group, pipes) = spawn(call)?;
+    let ran = tokio::time::timeout(limit, run(call, &mut group, pipes, params, max_reply)).await;
+    ran.unwrap_or_else(|_| Err(group.timeout(limit)))
+}
+
+async fn run(
+    call: &CommandCall,
+    group: &mut Group,
+    pipes: Pipes,
+    params: &Value,
+    max_reply: usize,
+) -> Result<Reply, Fault> {
+    let Pipes { mut stdin, stdout, stderr } = pipes;
     let (mut body, mut errors) = (Vec::new(), Vec::new());
     let status = {
         let write = async move {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod command;
+mod connectivity;
 mod family;
 mod guess;
 pub mod http;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use budget::{Budget, Calls};
+pub use connectivity::Connectivity;
 pub use family::Family;
 pub use guess::Guess;
 use http::Web;
@@ -100,13 +102,21 @@ pub struct Prober {
     /// `Err` says why there is no connection.
     pub nats: Result<async_nats::Client, String>,
     pub servers: HashMap<String, Arc<McpServer>>,
+    pub connectivity: Arc<Connectivity>,
     budget: Arc<Budget>,
 }
 
 impl Prober {
     pub fn new(budget: Budget) -> Self {
         let (web, nats) = (Web::default(), Err("NATS is not set up".into()));
-        Self { redactor: web.redactor.clone(), web, nats, servers: HashMap::new(), budget: Arc::new(budget) }
+        Self {
+            redactor: web.redactor.clone(),
+            web,
+            nats,
+            servers: HashMap::new(),
+            connectivity: Arc::default(),
+            budget: Arc::new(budget),
+        }
     }
 
     /// Keeps its connections, tokens and count of calls.
@@ -156,7 +166,9 @@ impl Prober {
                 break;
             }
         }
-        self.observe(order, &attempts, fault, &mut learned.lock().memory)
+        let mut observation = self.observe(order, &attempts, fault, &mut learned.lock().memory);
+        self.discount_outage_of_network(&mut observation, !matches!(skill.call, Some(Call::Http(_)))).await;
+        observation
     }
 
     pub fn server(&self, name: &str) -> Result<&McpServer, Fault> {
@@ -174,7 +186,7 @@ impl Prober {
 
     /// What a command prints, for reading a source's list.
     pub async fn run(&self, call: &CommandCall, max_bytes: usize, limit: Duration) -> Result<Vec<u8>, Fault> {
-        Ok(Timed::within(limit, command::call(call, &serde_json::json!({}), max_bytes)).await.result?.body)
+        Ok(command::call(call, &serde_json::json!({}), max_bytes, limit).await?.body)
     }
 
     /// Ends every server's process or session in good order.
@@ -203,7 +215,7 @@ impl Prober {
             }
             Call::Command(call) => {
                 pay()?;
-                Ok(Timed::within(skill.timeout, Box::pin(command::call(call, params, skill.max_reply))).await)
+                Ok(Timed::of(Box::pin(command::call(call, params, skill.max_reply, skill.timeout))).await)
             }
             Call::Nats { subject } => {
                 pay()?;

@@ -80,7 +80,16 @@ impl Prober {
         let was_measured = !total.is_zero() && !matches!(verdict, Verdict::Inconclusive(_));
         let latency_ms = was_measured.then(|| total.as_secs_f64() * 1e3 / attempts.len() as f64);
         let Review { changes, news, wants_confirmation, .. } = review;
-        Observation { verdict, latency_ms, changes, news, wants_confirmation, detail: detail.map(Box::new) }
+        let reply_bytes = Some(samples.iter().map(|sample| sample.output.size()).sum());
+        Observation {
+            verdict,
+            latency_ms,
+            reply_bytes,
+            changes,
+            news,
+            wants_confirmation,
+            detail: detail.map(Box::new),
+        }
     }
 }
 

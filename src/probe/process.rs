@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
+use crate::check::Fault;
 use crate::spec::CommandCall;
 
 /// All that a child inherits. The daemon's environment holds every skill's secrets.
@@ -79,6 +80,16 @@ impl Group {
         let status = self.leader.wait().await;
         self.kill();
         status
+    }
+
+    /// A timeout is this machine's fault if the program spent most of the time waiting for a processor.
+    pub fn timeout(&self, limit: Duration) -> Fault {
+        match self.leader.id().map(|id| wait_for_processor(&id.to_string())) {
+            Some(waited) if waited > limit * 2 / 3 => {
+                Fault::ours("this machine is too busy to run it within its timeout")
+            }
+            _ => Fault::timeout(limit),
+        }
     }
 
     /// Asks the group to end, and kills it if it has not within `patience`.
@@ -192,4 +203,11 @@ pub fn reap() {
     for group in groups.into_iter().filter(|id| *id > 1).filter_map(Pid::from_raw) {
         kill_all(group, true);
     }
+}
+
+/// The longest that a process, or one below it, has been ready to run and not running.
+fn wait_for_processor(pid: &str) -> Duration {
+    let read = |file: &str| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/{file}")).unwrap_or_default();
+    let own = read("schedstat").split(' ').nth(1).and_then(|nanos| nanos.parse().ok()).unwrap_or(0);
+    read("children").split_whitespace().map(wait_for_processor).fold(Duration::from_nanos(own), Duration::max)
 }

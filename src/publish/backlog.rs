@@ -46,6 +46,7 @@ impl Backlog {
             Effect::Drift(drift) => {
                 self.enqueue(Topic::Drift, encode_key(&drift.record.skill).into(), &drift.record, json(drift))
             }
+            Effect::Concern(..) => {}
             Effect::Removed(skill) => {
                 let key: Arc<str> = encode_key(skill).into();
                 self.current.remove(&key);

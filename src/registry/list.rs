@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{files, skill_folder};
 use crate::check::{Fault, Observation, Verdict};
 use crate::probe::Prober;
-use crate::spec::{Listing, Location, Origin, Source, is_web_url, openapi, parse_data, remote};
+use crate::spec::{Endpoint, Listing, Location, Origin, Source, is_web_url, openapi, parse_data, remote};
 use crate::wire::Reason;
 
 const LARGEST_LIST: usize = 32 << 20;
@@ -17,7 +17,16 @@ pub async fn list(source: &Source, prober: &Prober) -> (Observation, Option<Arc<
     match ask(source, prober).await {
         // No latency is given: a first listing comes with the server's start.
         Ok(listing) => (Verdict::Pass.into(), Some(listing)),
-        Err(fault) => (fault.verdict(&prober.redactor).into(), None),
+        Err(fault) => {
+            let mut observation = fault.verdict(&prober.redactor).into();
+            prober
+                .discount_outage_of_network(
+                    &mut observation,
+                    matches!(source.origin, Ok(Origin::Server(Endpoint::Stdio(_)))),
+                )
+                .await;
+            (observation, None)
+        }
     }
 }
 

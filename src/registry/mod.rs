@@ -22,7 +22,7 @@ pub use survey::Target;
 
 use crate::check::Redactor;
 use crate::drift::Lock;
-use crate::probe::{McpServer, Prober};
+use crate::probe::{Connectivity, McpServer, Prober};
 use crate::spec::{
     Builder, Findings, Level, Origin, Place, ProbeFiles, Problem, Problems, Settings, Skill, Source, Written, near_miss,
 };
@@ -175,6 +175,7 @@ impl Registry {
             let start = || Arc::new(McpServer::new(source, endpoint.clone(), list_interval, prober.web.clone()));
             Some((source.name.clone(), running.unwrap_or_else(start)))
         };
+        prober.connectivity = Arc::new(Connectivity::new(self.settings.connectivity.clone()));
         prober.servers = self.sources.iter().filter_map(server_of).collect();
         prober
     }

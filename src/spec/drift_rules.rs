@@ -59,6 +59,10 @@ impl std::hash::Hash for Tolerance {
 pub struct Share(Tolerance);
 
 impl Share {
+    pub const fn of(amount: f64) -> Self {
+        Self(Tolerance { amount, is_relative: true })
+    }
+
     pub fn fraction(self) -> f64 {
         self.0.amount
     }

@@ -28,6 +28,7 @@ mod source;
 mod source_keys;
 mod values;
 mod vars;
+mod watch_limits;
 mod yaml;
 
 pub use builder::Builder;
@@ -47,8 +48,9 @@ pub use secrets::{REDACTED, Secrets, is_credential_field, is_secret_name};
 pub use settings::{Alerts, Concurrency, Nats, Sampling, Settings, Smtp, SmtpTls};
 pub use skill::{CallLimit, Contract, Skill, name_mistake};
 pub use source::{Endpoint, Location, Origin, Source};
-pub use values::Span;
+pub use values::{Landmark, Span};
 pub use vars::Surroundings;
+pub use watch_limits::WatchLimits;
 
 /// What reading the user's files turns up beside their content.
 #[derive(Clone, Default)]

@@ -16,9 +16,9 @@ use super::problem::Place;
 use super::read::read;
 use super::skill::name_mistake;
 use super::source_keys::Sources;
-use super::values::{Parsed, Span};
+use super::values::{Landmark, Parsed, Span};
 use super::vars::{Expander, Surroundings};
-use super::{Findings, yaml};
+use super::{Findings, WatchLimits, yaml};
 use crate::wire::{DEFAULT_PORT, DEFAULT_PREFIX, Names};
 
 /// What `defaults` may hold: nothing that could make a skill be called that otherwise would not be.
@@ -50,6 +50,8 @@ pub struct Settings {
     pub sampling: Option<Sampling>,
     pub nats: Nats,
     pub alerts: Alerts,
+    pub watch_list: WatchLimits,
+    pub connectivity: Vec<Landmark>,
     pub max_calls_per_day: Option<u32>,
     // These hold manifest keys, and are read apart.
     #[serde(rename = "defaults")]
@@ -83,6 +85,8 @@ impl Default for Settings {
             sampling: None,
             nats: Nats::default(),
             alerts: Alerts::default(),
+            watch_list: WatchLimits::default(),
+            connectivity: Vec::new(),
             _defaults: IgnoredAny,
             _servers: BTreeMap::new(),
             defaults: Manifest::default(),
@@ -313,7 +317,8 @@ impl Settings {
         let is_word =
             |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let has_login = nats.token.is_some() || nats.user.is_some() || nats.creds_file.is_some();
-        let rules: [(bool, &[&str], &str); 11] = [
+        let rules: [(bool, &[&str], &str); 12] = [
+            (self.watch_list.score > 100, &["watch_list", "score"], "`score`: write one from 0 to 100"),
             (!self.listen.0.ip().is_loopback(), &["listen"], "`listen`: use a loopback address, like 127.0.0.1:9470"),
             (!is_word(&nats.prefix), &["nats", "prefix"], "`prefix`: use only letters, digits, _ and -"),
             (nats.port == 0, &["nats", "port"], "`port`: routers must know it; write one from 1 to 65535"),

@@ -86,6 +86,38 @@ impl TryFrom<String> for Digest {
     }
 }
 
+/// A place that is always up: `host:port`, or a web address.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Landmark {
+    Socket(String),
+    Web(url::Url),
+}
+
+impl TryFrom<String> for Landmark {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim();
+        let url = url::Url::parse(&if text.contains("://") { text.to_owned() } else { format!("tcp://{text}") }).ok();
+        let landmark = url.and_then(|url| match url.scheme() {
+            "http" | "https" => Some(Self::Web(url)),
+            "tcp" => Some(Self::Socket(format!("{}:{}", url.host_str()?, url.port()?))),
+            _ => None,
+        });
+        landmark.ok_or("write a host and port, like 192.0.2.1:53, or a URL, like https://example.com")
+    }
+}
+
+impl std::fmt::Display for Landmark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Socket(address) => f.write_str(address),
+            Self::Web(url) => f.write_str(&url.origin().ascii_serialization()),
+        }
+    }
+}
+
 /// A type from another crate, read from text.
 pub trait FromText: Sized {
     const HOW: &str;

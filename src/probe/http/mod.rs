@@ -72,6 +72,12 @@ pub async fn call(web: &Web, request: Outgoing, max_reply: usize) -> Result<Repl
     Ok(Reply { body: read_body(response, max_reply).await?, claims_json, status })
 }
 
+/// Any answer will do.
+pub async fn is_answered(web: &Web, url: &url::Url) -> bool {
+    let Ok(client) = web.sender.client(url, false).await else { return false };
+    client.head(url.clone()).send().await.is_ok()
+}
+
 pub fn header<'a>(response: &'a Response, name: &HeaderName) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }

@@ -1,5 +1,7 @@
 //! The engine in simulated time. Each test is a scenario.
 
+mod reports;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
@@ -63,7 +65,8 @@ impl World {
         (self.probes, self.effects) = (Vec::new(), Vec::new());
         while self.now < start + duration {
             while let Some(done) = self.running.first_entry().filter(|first| first.key().0 <= self.now) {
-                let (job, observation) = done.remove();
+                let (job, mut observation) = done.remove();
+                self.engine.discount_stalls(self.now, &job, &mut observation);
                 self.engine.handle_observation(self.now, job, &observation);
             }
             if self.now % SECOND == 0 {
@@ -115,7 +118,7 @@ impl World {
     }
 
     fn record(&self, skill: &str) -> Record {
-        self.engine.record(self.now, skill).unwrap().0
+        self.engine.record(self.now, skill).unwrap()
     }
 }
 

@@ -1,0 +1,105 @@
+//! Takes in what routers report, and keeps the watch list.
+
+use super::tally::Tally;
+use super::usage::DAY_MS;
+use super::{Effect, Engine, Key, watch_list};
+use crate::spec::WatchLimits;
+use crate::wire::{Concern, ConcernKind, Lifecycle, Status};
+
+/// Usage is brought up to date this often, or sooner for a short `unused_for`.
+const USAGE_STEP_MS: i64 = 600_000;
+/// A longer gap between ticks is time in which nothing was watched.
+const LONGEST_TICK_MS: i64 = 60_000;
+
+/// Counts the time in which routers were reporting. Silence from all of them says nothing about any one skill.
+#[derive(Default)]
+pub struct UsageClock {
+    last_report: Option<i64>,
+    last_tick: i64,
+    uncounted_ms: i64,
+}
+
+impl Engine {
+    pub fn handle_watch_limits(&mut self, limits: WatchLimits) {
+        self.watch_limits = limits;
+        self.entries.values_mut().for_each(|entry| entry.is_unreviewed = true);
+    }
+
+    pub fn handle_calls(&mut self, now: i64, id: &str, router: &str, tally: &Tally) {
+        self.usage_clock.last_report = Some(now);
+        let Some((key, entry)) = self.entry_mut(id) else { return };
+        let has_new_minute = entry.state.traffic.is_empty() || entry.state.traffic.is_minute_over(now);
+        if has_new_minute {
+            self.advance_traffic(now, key);
+        }
+        let cycle_ms = self.sampler.cycle_ms();
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        let is_alarming = entry.state.traffic.take_in(router, tally);
+        entry.state.usage.take_in(tally);
+        entry.is_unreviewed = true;
+        let may_pull = is_alarming
+            && entry.state.status != Status::Faulty
+            && !entry.state.health.is_throttled()
+            && entry.pulled_at.is_none_or(|at| !(at..at + entry.pace(now, cycle_ms).interval_ms).contains(&now));
+        if may_pull {
+            entry.pulled_at = Some(now);
+        }
+        if has_new_minute || entry.assess(now).0 != entry.state.status {
+            self.settle(now, key, false);
+        }
+        if may_pull {
+            self.hasten(now, key);
+        }
+    }
+
+    fn advance_traffic(&mut self, now: i64, key: Key) {
+        if let Some(entry) = self.entries.get_mut(&key) {
+            // Where there are probes, they are the judge of latency.
+            let max_latency_ms = entry.plan.max_latency_ms.filter(|_| entry.is_unprobed());
+            entry.state.traffic.advance(now, entry.pace(now, self.sampler.cycle_ms()), max_latency_ms);
+            entry.is_unreviewed = true;
+            entry.probes_since_scored = super::verdict::SCORE_EVERY;
+        }
+    }
+
+    pub(super) fn review(&mut self, now: i64) {
+        let clock = &mut self.usage_clock;
+        let tick_ms = (now - std::mem::replace(&mut clock.last_tick, now)).clamp(0, LONGEST_TICK_MS);
+        clock.uncounted_ms +=
+            if clock.last_report.is_some_and(|at| now - at < DAY_MS && now > at) { tick_ms } else { 0 };
+        let step_ms = USAGE_STEP_MS.min(self.watch_limits.unused_for.millis() / 10).max(1);
+        let passed_ms = if clock.uncounted_ms >= step_ms { std::mem::take(&mut clock.uncounted_ms) } else { 0 };
+
+        let is_due =
+            |entry: &super::Entry| passed_ms > 0 || entry.is_unreviewed || entry.state.traffic.is_minute_over(now);
+        let mut due: Vec<_> = self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(key, _)| *key).collect();
+        due.sort_unstable();
+        for key in due {
+            if self.entries[&key].state.traffic.is_minute_over(now) {
+                self.advance_traffic(now, key);
+                self.settle(now, key, false);
+            }
+            self.review_skill(now, key, passed_ms);
+        }
+    }
+
+    fn review_skill(&mut self, now: i64, key: Key, passed_ms: i64) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        entry.is_unreviewed = false;
+        entry.state.usage.pass(passed_ms);
+        let is_in_service = entry.is_skill() && !matches!(entry.plan.lifecycle, Lifecycle::Disabled | Lifecycle::Draft);
+        let concerns = if is_in_service { watch_list::concerns(entry, &self.watch_limits, now) } else { Vec::new() };
+        let before = std::mem::replace(&mut entry.state.watch_list, concerns);
+        let is_new = |concern: &&Concern| before.iter().all(|old| old.kind != concern.kind);
+        let new: Vec<_> = entry.state.watch_list.iter().filter(is_new).cloned().collect();
+        let has_changed = !new.is_empty() || before.len() != entry.state.watch_list.len();
+        let is_worth_a_mail =
+            |concern: &Concern| matches!(concern.kind, ConcernKind::Success | ConcernKind::ParamErrors);
+        let id = entry.plan.id.clone();
+        self.effects
+            .extend(new.into_iter().filter(is_worth_a_mail).map(|concern| Effect::Concern(id.clone(), concern)));
+        if has_changed || passed_ms > 0 {
+            self.settle(now, key, has_changed);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! How much a skill is offered and chosen from day to day. Time counts only while routers report.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use statrs::statistics::{Data, OrderStatistics};
+
+use super::tally::Tally;
+
+pub const DAY_MS: i64 = 86_400_000;
+const DAYS_KEPT: usize = 28;
+const FEWEST_EARLIER_DAYS: usize = 3;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Times offered and called.
+    today: [f64; 2],
+    yesterday: [f64; 2],
+    today_ms: i64,
+    /// Times offered on the days before yesterday.
+    earlier: VecDeque<f64>,
+    has_yesterday: bool,
+    pub unused_ms: i64,
+}
+
+impl Usage {
+    pub fn take_in(&mut self, tally: &Tally) {
+        self.today = [self.today[0] + tally.offered, self.today[1] + tally.calls()];
+        self.unused_ms = if tally.calls() > 0.0 { 0 } else { self.unused_ms };
+    }
+
+    pub fn pass(&mut self, ms: i64) {
+        (self.today_ms, self.unused_ms) = (self.today_ms + ms, self.unused_ms + ms);
+        if self.today_ms >= DAY_MS {
+            if std::mem::replace(&mut self.has_yesterday, true) {
+                self.earlier.push_front(self.yesterday[0]);
+                self.earlier.truncate(DAYS_KEPT);
+            }
+            (self.yesterday, self.today_ms) = (std::mem::take(&mut self.today), 0);
+        }
+    }
+
+    /// Times offered and called, over one to two days.
+    pub fn lately(&self) -> (f64, f64) {
+        (self.today[0] + self.yesterday[0], self.today[1] + self.yesterday[1])
+    }
+
+    /// Times offered on the last day, and on a usual day before it.
+    pub fn offers_a_day(&self) -> Option<(f64, f64)> {
+        let usual = || Data::new(Vec::from(self.earlier.clone())).median();
+        (self.earlier.len() >= FEWEST_EARLIER_DAYS).then(|| (self.yesterday[0].max(self.today[0]), usual()))
+    }
+}

@@ -1,0 +1,73 @@
+//! Tells a failure of our own network from a skill's, by trying places that are always up.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::select_ok;
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+
+use super::{Prober, http};
+use crate::check::{Observation, Verdict};
+use crate::spec::Landmark;
+use crate::wire::Reason;
+
+const WAIT: Duration = Duration::from_secs(3);
+/// A fleet fails together, and one look serves all of it.
+const HOLDS_FOR: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Connectivity {
+    landmarks: Vec<Landmark>,
+    /// When it was last tried, and whether any answered.
+    latest: Mutex<Option<(Instant, bool)>>,
+}
+
+impl Connectivity {
+    pub fn new(landmarks: Vec<Landmark>) -> Self {
+        Self { landmarks, latest: Mutex::default() }
+    }
+
+    /// Says that the network is down, if the last look found that and is recent.
+    pub fn trouble(&self, within: Duration) -> Option<String> {
+        let is_down =
+            |latest: &Option<(Instant, bool)>| latest.is_some_and(|(at, is_up)| !is_up && at.elapsed() < within);
+        self.latest.try_lock().is_ok_and(|latest| is_down(&latest)).then(|| self.complaint())
+    }
+
+    fn complaint(&self) -> String {
+        let names: Vec<_> = self.landmarks.iter().map(Landmark::to_string).collect();
+        format!("our own network seems to be down, as {} cannot be reached", names.join(" or "))
+    }
+}
+
+impl Prober {
+    /// `is_relayed` is for a program or server in between, which shows a lost network as an error of its own.
+    pub async fn discount_outage_of_network(&self, observation: &mut Observation, is_relayed: bool) {
+        let Verdict::Fail(failure) = &observation.verdict else { return };
+        let may_be_ours = matches!(failure.reason, Reason::Unreachable | Reason::Timeout)
+            || (is_relayed && failure.reason == Reason::Error);
+        if may_be_ours && !self.connectivity.landmarks.is_empty() && !Box::pin(self.is_online()).await {
+            let complaint = self.redactor.line(&self.connectivity.complaint(), 300);
+            *observation = Verdict::Inconclusive(format!("{complaint}: {}", failure.message)).into();
+        }
+    }
+
+    async fn is_online(&self) -> bool {
+        let mut latest = self.connectivity.latest.lock().await;
+        if let Some((_, is_up)) = latest.filter(|(at, _)| at.elapsed() < HOLDS_FOR) {
+            return is_up;
+        }
+        let tries = self.connectivity.landmarks.iter().map(|landmark| self.reach(landmark).boxed());
+        let is_up = tokio::time::timeout(WAIT, select_ok(tries)).await.is_ok_and(|reached| reached.is_ok());
+        *latest = Some((Instant::now(), is_up));
+        is_up
+    }
+
+    async fn reach(&self, landmark: &Landmark) -> Result<(), ()> {
+        match landmark {
+            Landmark::Socket(address) => TcpStream::connect(address).await.map(drop).map_err(drop),
+            Landmark::Web(url) => http::is_answered(&self.web, url).await.then_some(()).ok_or(()),
+        }
+    }
+}

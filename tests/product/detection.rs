@@ -1,0 +1,37 @@
+//! A quick, seeded part of the detection benchmark.
+
+#[allow(dead_code)]
+#[path = "../../benches/detection"]
+mod benchmark {
+    pub mod monitor;
+    pub mod scenarios;
+    pub mod skill;
+}
+
+use benchmark::monitor::Monitor;
+use benchmark::scenarios::{self, Effort, Measure};
+
+const QUICK: Effort = Effort { seed: 1, trials: 40, months: 4 };
+
+#[test]
+fn the_engine_stays_near_its_targets() {
+    for scenario in scenarios::all().iter().filter(|scenario| !scenario.target.is_empty()) {
+        let figures = scenario.run(scenario.skillwatch(), QUICK);
+        // So few trials say little about a p95, and a false change comes and goes as two.
+        let most = match scenario.measure {
+            Measure::ChangesAMonth => 2.0 / QUICK.months as f64,
+            Measure::ProbesAMinute => scenario.target[0],
+            _ => 1.25 * scenario.target[0],
+        };
+        assert!(figures[0] <= most, "{}: {figures:?}", scenario.name);
+    }
+}
+
+#[test]
+fn the_peers_models_take_as_long_as_their_rules_say() {
+    let outage = scenarios::all().into_iter().find(|scenario| scenario.name == "hard outage").unwrap();
+    for (peer, seconds) in [(Monitor::Gatus, 150.0), (Monitor::HaProxy, 40.0), (Monitor::SuccessRate, 30.0)] {
+        let median = outage.run(peer, Effort { trials: 400, ..QUICK })[0];
+        assert!((median - seconds).abs() < 5.0, "{median} for {seconds}");
+    }
+}
