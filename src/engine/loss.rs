@@ -8,7 +8,7 @@ use crate::check::Failure;
 use crate::spec::Plan;
 use crate::wire::Reason;
 
-const LOSS_LIMIT: f64 = 14.0;
+const LOSS_LIMIT: f64 = 15.0;
 /// A run of failures is evidence of its own, so an outage needs a little less.
 const OUTAGE_LEVEL: f64 = 13.0;
 const CHRONIC_LIMIT: f64 = 10.0;
@@ -18,7 +18,7 @@ const SHORTEST_RUN: u32 = 3;
 /// A flaky skill fails a few times in a row by chance.
 const SHORTEST_RUN_WHILE_FLAKY: u32 = 8;
 /// It also passes a few times in a row. Extra probes are saved until its counter is down to this.
-const WORTH_CLEARING: f64 = 12.5;
+const WORTH_CLEARING: f64 = 13.5;
 const MIN_OUTAGE_MS: i64 = 15_000;
 /// A failure that asks for this long a wait has announced an outage.
 const ANNOUNCED_OUTAGE_MS: i64 = 180_000;
