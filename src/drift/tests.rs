@@ -151,7 +151,10 @@ fn breaking_behaviour_is_confirmed_never_absorbed_and_ends_when_it_reverts() {
         (with("/total", json!("5")), "breaking /output/total: number became string"),
         (with("/total", json!(null)), "breaking /output/total: number became null"),
         (with("/lines", json!([{"id": 1}])), "breaking /output/lines/*/sku: the field is gone"),
-        (json!("Database error: locked"), "breaking /output: an error text where there used to be data: Database error: locked"),
+        (
+            json!("Database error: locked"),
+            "breaking /output: an error text where there used to be data: Database error: locked",
+        ),
     ] {
         let mut baseline = established();
         assert_eq!(feed(&mut baseline, 2, |_| output.clone()).1, [""; 0]);
