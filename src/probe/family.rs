@@ -1,6 +1,6 @@
 //! Skills from one source. Those that list things know the names that the others need.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ pub struct Family {
     listers: Vec<Arc<Skill>>,
     arguments: Vec<String>,
     /// What each lister last said, and when.
-    heard: Mutex<HashMap<Arc<str>, (Instant, Clues)>>,
+    heard: Mutex<HashMap<usize, (Instant, Clues)>>,
 }
 
 fn required(skill: &Skill) -> impl Iterator<Item = &str> {
@@ -59,8 +59,8 @@ impl Family {
         Self { listers, arguments, heard: Mutex::default() }
     }
 
-    /// The simplest first, as each may need what the ones before it list.
-    fn listers_for(&self, skill: &Skill) -> Vec<&Skill> {
+    /// The places in `listers` of those that may know what `skill` needs.
+    fn listers_for(&self, skill: &Skill) -> BTreeSet<usize> {
         let (mut wanted, mut chosen) = (topics(required(skill).chain([skill.short_name()])), BTreeSet::new());
         for (round, most) in LISTERS_ASKED.into_iter().enumerate() {
             let shared =
@@ -73,7 +73,13 @@ impl Family {
             chosen.extend(ranked.into_iter().take(most));
             wanted = topics(chosen.iter().flat_map(|index| required(&self.listers[*index])));
         }
-        chosen.into_iter().map(|index| &*self.listers[index]).collect()
+        chosen
+    }
+
+    /// A lister is helped by the same simpler ones whoever asks it, so the order of probes changes no parameter.
+    fn helpers_of(&self, lister: usize) -> BTreeSet<usize> {
+        let needs_help = required(&self.listers[lister]).next().is_some();
+        self.listers_for(&self.listers[lister]).into_iter().filter(|other| needs_help && *other < lister).collect()
     }
 }
 
@@ -85,16 +91,26 @@ impl Prober {
 
     /// Also from the siblings, which are asked unless their answers are younger than `max_age`.
     pub(super) async fn clues_for(&self, skill: &Skill, family: Option<&Family>, max_age: Duration) -> Clues {
-        let (mut clues, asked_at) = (self.clues_at_hand(family), Instant::now());
-        let Some(family) = family else { return clues };
-        let mut heard = family.heard.lock().await;
-        for lister in family.listers_for(skill) {
-            if heard.get(&lister.plan.id).is_none_or(|(at, _)| asked_at.saturating_duration_since(*at) > max_age) {
-                heard.insert(lister.plan.id.clone(), (Instant::now(), self.ask(lister, &clues).await));
-            }
-            clues.extend(&heard[&lister.plan.id].1);
+        let (at_hand, asked_at) = (self.clues_at_hand(family), Instant::now());
+        let Some(family) = family else { return at_hand };
+        let wanted = family.listers_for(skill);
+        let (mut unvisited, mut needed) = (wanted.clone(), BTreeMap::new());
+        while let Some(lister) = unvisited.pop_last() {
+            unvisited.extend(needed.entry(lister).or_insert(family.helpers_of(lister)).iter());
         }
-        clues
+        let gather = |heard: &HashMap<usize, (Instant, Clues)>, listers: &BTreeSet<usize>| {
+            let mut clues = at_hand.clone();
+            listers.iter().for_each(|lister| clues.extend(&heard[lister].1));
+            clues
+        };
+        let mut heard = family.heard.lock().await;
+        for (lister, helpers) in needed {
+            if heard.get(&lister).is_none_or(|(at, _)| asked_at.saturating_duration_since(*at) > max_age) {
+                let clues = self.ask(&family.listers[lister], &gather(&heard, &helpers)).await;
+                heard.insert(lister, (Instant::now(), clues));
+            }
+        }
+        gather(&heard, &wanted)
     }
 
     async fn ask(&self, lister: &Skill, known: &Clues) -> Clues {

@@ -49,7 +49,7 @@ async fn changes_are_grouped_and_a_refused_address_stops_no_other() {
     let mail = smtp.until_mail(1).await;
     assert_eq!(mail["subject"], "[skillwatch] 2 faulty, 1 degraded: a, 查询, b");
     assert_eq!(mail["recipients"], json!(["oncall@example.com"]));
-    http.answer("a", 200, json!({}));
+    http.mend("a");
     assert_eq!(smtp.until_mail(2).await["subject"], "[skillwatch] 2 recovered: a, 查询");
 }
 
@@ -79,7 +79,7 @@ async fn a_restart_repeats_no_mail_and_a_recovery_meanwhile_is_mailed_once() {
     let daemon = project.start().await;
     http.until_called_again("a", 8).await;
     daemon.stop().await;
-    http.answer("a", 200, json!({}));
+    http.mend("a");
     let daemon = project.start().await;
     smtp.until_mail(2).await;
     assert_eq!(smtp.subjects(), ["[skillwatch] a is faulty: auth", "[skillwatch] a has recovered and is normal"]);
@@ -95,7 +95,7 @@ async fn deferred_mail_arrives_later_in_order_even_after_a_kill() {
     project.configure(json!({"alerts": smtp.alerts()}));
     let mut daemon = project.start().await;
     until("a deferral", async || !smtp.log("deferred").is_empty()).await;
-    http.answer("a", 200, json!({}));
+    http.mend("a");
     until("two waiting mails", async || daemon.overview().await["daemon"]["undelivered_mail"] == 2).await;
     assert_has(project.run(&["status"]).await.stdout, "451");
     http.until_called_again("a", 2).await;

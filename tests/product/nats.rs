@@ -66,7 +66,7 @@ async fn status_arrives_when_nats_starts_late_or_restarts_with_or_without_its_st
             nats.lose_store();
         }
         http.answer(broken, 500, json!({}));
-        http.answer(healthy, 200, json!({}));
+        http.mend(healthy);
         daemon.until_is(broken, "faulty").await;
         daemon.until_is(healthy, "normal").await;
         nats.start().await;
@@ -96,7 +96,7 @@ async fn a_bucket_that_is_deleted_or_tampered_with_is_rebuilt() {
     until("the key to come back", async || bucket_record(&connection, "a").await.is_some()).await;
     jetstream.delete_key_value("skillwatch_status").await.unwrap();
     http.answer("a", 500, json!({}));
-    http.answer("b", 200, json!({}));
+    http.mend("b");
     until_routers_rank(&routers, &["b"]).await;
 }
 

@@ -9,7 +9,7 @@ const MEANINGFUL: &[(&str, &str)] = &[
     ("files/directory_tree", "note.txt"),
     ("files/get_file_info", "size"),
     ("files/list_allowed_directories", "data"),
-    ("files/list_directory", "[FILE] note.txt"),
+    ("files/list_directory", "[DIR] sub"),
     ("files/list_directory_with_sizes", "[FILE] note.txt"),
     ("files/read_file", "hello from a file"),
     ("files/read_media_file", "aGVsbG8gZnJvbSBhIGZpbGU"),

@@ -69,6 +69,11 @@ impl Http {
         self.on(name, move |_| reply(status, &[("content-type", "application/json")], &body));
     }
 
+    /// Back to the usual answer. Any other could count as drift.
+    pub fn mend(&self, name: &str) {
+        self.handlers.lock().unwrap().remove(name);
+    }
+
     pub fn seen(&self, name: &str) -> Vec<Seen> {
         self.seen
             .lock()
