@@ -26,11 +26,12 @@
 #   url: nats://127.0.0.1:4222
 #   token: ${NATS_TOKEN}
 
-# Mail on faulty, degraded and recovery. Try it with `skillwatch alert-test`.
+# One mail per incident, and one when it is over. Try it with `skillwatch alert-test`.
 # alerts:
 #   smtp: {host: mail.example.com, username: skillwatch, password: "${SMTP_PASSWORD}", from: skillwatch@example.com}
 #   to: [oncall@example.com]
-#   group_wait: 30s
+#   routes: [{tag: billing, severity: faulty, to: [pager@example.com]}]
+#   webhooks: {chat: {url: "${SLACK_WEBHOOK_URL}", format: slack}}
 
 # Places that are always up. While none answers, the fault is taken to be this machine's network.
 # connectivity: ["https://example.com", "192.0.2.1:53"]

@@ -43,6 +43,20 @@ pub fn words(text: &str) -> Vec<String> {
     words
 }
 
+/// `*` stands for any text.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+    let Some(last) = last else { return pattern == name };
+    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+/// The pattern fits the skill's name, or that of its server.
+pub fn covers(pattern: &str, skill: &str) -> bool {
+    matches(pattern, skill) || skill.match_indices('/').any(|(end, _)| matches(pattern, &skill[..end]))
+}
+
 /// Rounded to what a person would say: `12 ms`, `1.5 s`, `3 min`.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs_f64();

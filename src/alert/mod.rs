@@ -1,42 +1,61 @@
-//! Mail: a pure policy and renderer, and an outbox that delivers over SMTP.
+//! Telling people: a pure policy writes letters, templates turn them into mail, and an outbox delivers that.
 
+mod audience;
+mod channels;
+mod grouping;
+mod letter;
 mod outbox;
 mod policy;
-mod render;
 mod smtp;
+mod templates;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod told;
+mod view;
+mod webhook;
+mod wording;
 
-pub use outbox::{Outbox, Route};
-pub use policy::{Notice, Policy, Told};
-pub use render::render;
+pub use audience::{Audience, Profile, Silence};
+pub use channels::Channels;
+pub use letter::{Downtime, Item, Kind, Letter};
+pub use outbox::{Backlog, Outbox};
+pub use policy::Policy;
 use serde::{Deserialize, Serialize};
+pub use templates::{Stationery, TEMPLATES};
+pub use told::Told;
+pub use webhook::call;
 
-/// Stored as JSON: fields may be added, and none renamed.
+/// A letter as it is sent to one receiver. Stored as JSON: fields may be added, and none renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mail {
     /// The local part of its Message-ID.
     pub id: String,
+    /// The `id` of the first mail about the same incident, if this is a later one.
+    pub thread: Option<String>,
+    pub kind: Kind,
     pub at: i64,
-    /// All who get it.
+    /// All addresses that get it.
     pub to: Vec<String>,
-    /// The one that this copy is for.
+    /// The address or webhook that this copy is for.
     pub recipient: String,
     pub subject: String,
     pub text: String,
+    /// For an address.
+    pub html: String,
+    /// For a webhook.
+    pub json: serde_json::Value,
 }
 
 impl Mail {
-    /// One for each recipient, so that each is delivered, retried and recorded on its own.
-    pub fn copies(&self, to: &[String]) -> Vec<Self> {
-        to.iter().map(|recipient| Self { to: to.to_vec(), recipient: recipient.clone(), ..self.clone() }).collect()
-    }
-
     /// Tells this copy from all others.
     pub fn key(&self) -> String {
         format!("{} {}", self.id, self.recipient)
     }
+}
 
-    pub fn new_id() -> String {
-        format!("skillwatch.{}", hex::encode(rand::random::<[u8; 12]>()))
-    }
+/// Any other receiver is a webhook.
+fn is_address(receiver: &str) -> bool {
+    receiver.contains('@')
 }

@@ -1,143 +1,213 @@
-//! Sends each recipient's mail in order, and keeps trying. A mail leaves the database only once it is delivered or refused for good.
+//! Sends each receiver's mail in order, and keeps trying.
+//!
+//! A mail is sent only once it is stored, and the next only once that is recorded. So a crash loses none, and repeats
+//! at most the one that was being handed over.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 
-use super::{Mail, smtp};
-use crate::check::Redactor;
-use crate::spec::{Settings, Smtp};
+use super::channels::SendError;
+use super::{Channels, Mail, is_address};
 use crate::store::{Store, Write};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-const MOST_WAITING: usize = 10_000;
+/// A refusal is often a mistake in a config, here or there, so it is tried again for a while.
+const REFUSAL_WAIT: Duration = Duration::from_secs(3600);
+const REFUSED_KEPT_MS: i64 = 86_400_000;
+const MOST_WAITING: usize = 1000;
 
-#[derive(Clone)]
-pub struct Route {
-    pub smtp: Smtp,
-    pub redactor: Arc<Redactor>,
-}
-
-impl Route {
-    /// `Err` says why mail cannot be sent.
-    pub fn new(settings: &Settings, redactor: Arc<Redactor>) -> Result<Self, String> {
-        settings.require("alerts").map_err(|unusable| unusable.to_string())?;
-        let smtp = settings.alerts.smtp.clone().ok_or("no mail server is set; add `alerts.smtp` and `alerts.to`")?;
-        Ok(Self { smtp, redactor })
-    }
-
-    pub async fn send(&self, mail: &Mail) -> Result<String, smtp::SendError> {
-        let clean = |text: &str| self.redactor.line(text, 500);
-        let sent = smtp::send(&self.smtp, mail).await;
-        sent.map(|answer| clean(&answer)).map_err(|error| smtp::SendError { message: clean(&error.message), ..error })
-    }
-}
-
+/// The mail for one receiver.
+#[derive(Default)]
 struct Queue {
-    route: Result<Route, String>,
     waiting: VecDeque<Mail>,
-    /// The last error for each recipient, until a mail gets through.
-    troubles: BTreeMap<String, String>,
-    is_sending: bool,
+    /// Set aside, so that they hold up nothing.
+    refused: Vec<Mail>,
+    refused_at: Option<Instant>,
+    /// When to try again, and the wait that led there.
+    backoff: Option<(Instant, Duration)>,
+    /// Until a mail gets through. While there is one, the receiver's mail is sent apart from that of others.
+    error: Option<String>,
+}
+
+impl Queue {
+    fn next(&self) -> Option<&Mail> {
+        self.waiting.front().filter(|_| self.backoff.is_none_or(|(until, _)| until <= Instant::now()))
+    }
+
+    fn retry_refused(&mut self) {
+        self.refused_at = None;
+        self.refused.drain(..).rev().for_each(|mail| self.waiting.push_front(mail));
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` while the daemon starts or stops.
+    channels: Option<Channels>,
+    queues: BTreeMap<String, Queue>,
+    /// The lanes in which something is being sent.
+    busy: BTreeSet<String>,
+    delivered: u64,
+}
+
+/// The mail server gets one connection at a time, and so does each webhook.
+fn lane(receiver: &str) -> &str {
+    if is_address(receiver) { "@" } else { receiver }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Backlog {
+    pub undelivered: usize,
+    pub delivered: u64,
+    /// Why, for each receiver whose last attempt failed.
+    pub errors: Vec<String>,
 }
 
 #[derive(Clone)]
 pub struct Outbox {
-    queue: watch::Sender<Queue>,
+    state: watch::Sender<State>,
     store: Store,
 }
 
 impl Outbox {
     pub fn new(store: Store, waiting: Vec<Mail>) -> Self {
-        Self {
-            queue: watch::Sender::new(Queue {
-                route: Err(String::new()),
-                waiting: waiting.into(),
-                troubles: BTreeMap::new(),
-                is_sending: false,
-            }),
-            store,
-        }
+        let outbox = Self { state: watch::Sender::default(), store };
+        waiting.into_iter().for_each(|mail| outbox.push(mail));
+        outbox
     }
 
-    pub fn set_route(&self, route: Result<Route, String>) {
-        self.queue.send_modify(|queue| queue.route = route);
+    /// What failed may work with the new ones, so it is tried at once.
+    pub fn set_channels(&self, channels: Channels) {
+        self.state.send_modify(|state| {
+            state.channels = Some(channels);
+            for queue in state.queues.values_mut() {
+                queue.backoff = None;
+                queue.retry_refused();
+            }
+        });
     }
 
     pub fn push(&self, mail: Mail) {
-        self.queue.send_modify(|queue| {
+        self.state.send_modify(|state| {
+            let queue = state.queues.entry(mail.recipient.clone()).or_default();
+            // They go first, in case the refusal has been lifted.
+            if queue.refused_at.is_some_and(|at| at.elapsed() > LONGEST_BACKOFF) {
+                queue.retry_refused();
+            }
             queue.waiting.push_back(mail);
-            if queue.waiting.len() > MOST_WAITING
-                && let Some(dropped) = queue.waiting.pop_front()
-            {
-                tracing::error!("the outbox is full, so an old mail was dropped: {}", dropped.subject);
-                self.store.write(Write::MailDone(dropped.key()));
+            if queue.waiting.len() > MOST_WAITING {
+                queue.waiting.pop_front().iter().for_each(|mail| self.give_up(mail, "too many are waiting"));
             }
         });
     }
 
-    /// How many mails are waiting, and why the last attempt failed.
-    pub fn backlog(&self) -> (usize, Option<String>) {
-        let queue = self.queue.borrow();
-        let no_route = queue.route.as_ref().err().filter(|_| !queue.waiting.is_empty());
-        (queue.waiting.len(), no_route.or(queue.troubles.values().next()).cloned())
+    fn give_up(&self, mail: &Mail, why: &str) {
+        tracing::error!("an alert to {} was dropped, as {why}: {}", mail.recipient, mail.subject);
+        self.store.write(Write::MailDone(mail.key()));
     }
 
-    /// Starts no more deliveries, and waits for the one under way.
+    pub fn backlog(&self) -> Backlog {
+        let state = self.state.borrow();
+        let error = |(to, queue): (&String, &Queue)| queue.error.as_ref().map(|error| format!("to {to}: {error}"));
+        Backlog {
+            undelivered: state.queues.values().map(|queue| queue.waiting.len() + queue.refused.len()).sum(),
+            delivered: state.delivered,
+            errors: state.queues.iter().filter_map(error).collect(),
+        }
+    }
+
+    /// Starts no more deliveries, and waits for those under way.
     pub async fn pause(&self) {
-        self.set_route(Err("skillwatch is stopping".into()));
-        let _ = self.queue.subscribe().wait_for(|queue| !queue.is_sending).await;
+        self.state.send_modify(|state| state.channels = None);
+        let _ = self.state.subscribe().wait_for(|state| state.busy.is_empty()).await;
     }
 
     pub async fn run(self) {
-        let mut changes = self.queue.subscribe();
-        // For each recipient whose last delivery failed: when to try again, and the wait that led there.
-        let mut paused = HashMap::<String, (Instant, Duration)>::new();
+        let (mut changes, mut deliveries) = (self.state.subscribe(), FuturesUnordered::new());
         loop {
-            let next = {
-                let queue = changes.borrow_and_update();
-                paused.retain(|recipient, _| queue.waiting.iter().any(|mail| mail.recipient == *recipient));
-                let is_due =
-                    |mail: &&Mail| paused.get(&mail.recipient).is_none_or(|(until, _)| *until <= Instant::now());
-                queue.route.clone().ok().zip(queue.waiting.iter().find(is_due).cloned())
-            };
-            let Some((route, mail)) = next else {
-                let _ = tokio::time::timeout(FIRST_BACKOFF / 4, changes.changed()).await;
-                continue;
-            };
-            if self.deliver(&route, &mail).await {
-                paused.remove(&mail.recipient);
-            } else {
-                let wait =
-                    paused.get(&mail.recipient).map_or(FIRST_BACKOFF, |(_, wait)| (*wait * 2).min(LONGEST_BACKOFF));
-                paused.insert(mail.recipient, (Instant::now() + wait, wait));
+            self.state.send_modify(|state| {
+                state.queues.retain(|_, queue| {
+                    if queue.refused_at.is_some_and(|at| at.elapsed() > REFUSAL_WAIT) {
+                        queue.retry_refused();
+                    }
+                    !queue.waiting.is_empty() || !queue.refused.is_empty()
+                });
+                while let Some((channels, mail, recipients)) = state.take_next() {
+                    deliveries.push(self.deliver(channels, mail, recipients));
+                }
+            });
+            let has_mail = !changes.borrow_and_update().queues.is_empty();
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(()) = deliveries.next() => {}
+                () = tokio::time::sleep(FIRST_BACKOFF / 4), if has_mail => {}
             }
         }
     }
 
-    /// False if it has to be tried again.
-    async fn deliver(&self, route: &Route, mail: &Mail) -> bool {
-        self.queue.send_modify(|queue| queue.is_sending = true);
-        let error = route.send(mail).await.err();
-        let (to, is_done) = (&mail.recipient, error.as_ref().is_none_or(|error| error.is_final));
-        match &error {
-            None => tracing::info!("mailed {to}: {}", mail.subject),
-            Some(error) if is_done => tracing::error!("a mail to {to} was refused for good: {error}"),
-            Some(error) => tracing::warn!("a mail to {to} was not sent, and will be tried again: {error}"),
+    async fn deliver(&self, channels: Channels, mail: Mail, recipients: Vec<String>) {
+        self.store.synced().await;
+        let (outcome, to) = (channels.send(&mail, &recipients).await, recipients.join(", "));
+        match &outcome {
+            Ok(_) => tracing::info!("alerted {to}: {}", mail.subject),
+            Err(error) => tracing::warn!("an alert to {to} was not delivered, and will be tried again: {error}"),
         }
-        if is_done {
-            self.store.write(Write::MailDone(mail.key()));
-            self.store.flush();
-        }
-        self.queue.send_modify(|queue| {
-            queue.is_sending = false;
-            queue.waiting.retain(|waiting| !is_done || waiting != mail);
-            queue.troubles.remove(to);
-            queue.troubles.extend(error.map(|error| (to.clone(), format!("to {to}: {error}"))));
+        self.state.send_modify(|state| {
+            for (_, queue) in state.queues.iter_mut().filter(|(name, _)| recipients.contains(name)) {
+                self.settle(queue, &mail.id, &outcome, recipients.len() > 1);
+            }
+            state.delivered += outcome.as_ref().map_or(0, |_| recipients.len() as u64);
         });
-        is_done
+        self.store.synced().await;
+        self.state.send_modify(|state| _ = state.busy.remove(lane(&mail.recipient)));
+    }
+
+    fn settle(&self, queue: &mut Queue, id: &str, outcome: &Result<String, SendError>, was_shared: bool) {
+        let Some(index) = queue.waiting.iter().position(|mail| mail.id == id) else { return };
+        queue.error = outcome.as_ref().err().map(ToString::to_string);
+        let last_wait = queue.backoff.take().map(|(_, wait)| wait);
+        match outcome {
+            Ok(_) => {
+                // Older ones would now come out of order, and a fault after its recovery misleads.
+                let older = queue.refused.drain(..).chain(queue.waiting.drain(..index)).collect::<Vec<_>>();
+                older.iter().for_each(|mail| self.give_up(mail, "it was refused and a later one was not"));
+                queue.waiting.pop_front().iter().for_each(|mail| self.store.write(Write::MailDone(mail.key())));
+            }
+            // Any one of the addresses may be the cause, so each is tried alone at once.
+            Err(_) if was_shared => {}
+            Err(error) if error.is_refusal => {
+                queue.refused.extend(queue.waiting.remove(index));
+                queue.refused_at = Some(Instant::now());
+                let oldest = chrono::Utc::now().timestamp_millis() - REFUSED_KEPT_MS;
+                let stale = queue.refused.extract_if(.., |mail| mail.at < oldest);
+                stale.for_each(|mail| self.give_up(&mail, "it has been refused for a day"));
+            }
+            Err(_) => {
+                let wait = last_wait.map_or(FIRST_BACKOFF, |wait| (wait * 2).min(LONGEST_BACKOFF));
+                queue.backoff = Some((Instant::now() + wait, wait));
+            }
+        }
+    }
+}
+
+impl State {
+    /// The oldest mail that can go now, with all addresses for which it is next.
+    fn take_next(&mut self) -> Option<(Channels, Mail, Vec<String>)> {
+        let free = self.queues.iter().filter(|(receiver, _)| !self.busy.contains(lane(receiver)));
+        let ready = free.filter_map(|(_, queue)| Some((queue.next()?, queue.error.is_some())));
+        let (mail, has_failed) = ready.clone().min_by_key(|(mail, has_failed)| (*has_failed, mail.at))?;
+        let goes_along = |(other, other_has_failed): &(&Mail, bool)| {
+            let can_share = !has_failed && !other_has_failed && lane(&other.recipient) == lane(&mail.recipient);
+            other.id == mail.id && (can_share || other.recipient == mail.recipient)
+        };
+        let recipients = ready.filter(goes_along).map(|(mail, _)| mail.recipient.clone()).collect();
+        let next = (self.channels.clone()?, mail.clone(), recipients);
+        self.busy.insert(lane(&next.1.recipient).to_owned());
+        Some(next)
     }
 }

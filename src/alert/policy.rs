@@ -1,194 +1,219 @@
 //! Who has to hear what, and when. Pure.
 //!
-//! It compares each skill's status with what people were last told. So a restart repeats nothing, a fault that ends
-//! within `group_wait` is not mailed, and nobody hears of a recovery from a fault they never heard of.
+//! It compares each skill's status with what each receiver was last told. So a restart repeats nothing, a fault that
+//! ends within `group_wait` is not mailed, and nobody hears of a recovery from a fault they never heard of.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use chrono::DateTime;
 
-use crate::wire::{Change, Concern, DriftEvent, Reason, Record, Severity, Status};
+use super::grouping::{self, Scene};
+use super::letter::{Serial, share};
+use super::told::{Ending, Trouble};
+use super::{Audience, Item, Kind, Letter, Profile, Silence, Told, threads};
+use crate::spec::{Calendar, Urgency};
+use crate::wire::{Change, Concern, ConcernKind, DriftEvent, Reason, Record, Severity, Status};
 
-/// Stored as JSON: fields may be added, and none renamed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Told {
-    /// The skills that people believe to be faulty or degraded.
-    pub skills: BTreeMap<String, Status>,
-    /// Drifts that are still to be told. Unlike a status, a drift would not come up again after a restart.
-    pub untold: BTreeMap<String, DriftEvent>,
-    /// The same for entries to the watch list.
-    pub concerns: BTreeMap<String, Vec<Concern>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Notice {
-    pub skill: String,
-    /// `None` when the skill is no longer watched, or when only `changes` or `concerns` are news.
-    pub record: Option<Record>,
-    /// What people were told before.
-    pub was: Option<Status>,
-    pub changes: Vec<Change>,
-    pub concerns: Vec<Concern>,
-}
-
-impl Told {
-    fn has_untold(&self) -> bool {
-        !self.untold.is_empty() || !self.concerns.is_empty()
-    }
-}
-
-impl Notice {
-    pub fn trouble(&self) -> Option<Status> {
-        self.record.as_ref().map(|record| record.status).filter(|status| *status >= Status::Degraded)
-    }
-}
+/// Onsets that make a skill flap, if nobody had heard of a recovery in between. If somebody had, the next one does.
+const FLAPPING_ONSETS: u32 = 3;
+const MOST_SILENCES: usize = 1000;
 
 pub struct Policy {
-    pub group_wait_ms: i64,
     told: Told,
-    news: BTreeMap<String, Notice>,
-    due: Option<i64>,
+    is_unsaved: bool,
+    serial: Serial,
 }
 
 impl Policy {
-    pub fn new(told: Told, group_wait_ms: i64) -> Self {
-        Self { group_wait_ms, due: told.has_untold().then_some(0), told, news: BTreeMap::new() }
+    /// `run` is a random number, which keeps the ids of letters apart from those of any other daemon.
+    pub fn new(told: Told, run: u64) -> Self {
+        Self { told, is_unsaved: false, serial: Serial { run, last: 0 } }
     }
 
-    pub fn told(&self) -> &Told {
-        &self.told
+    /// What has to be stored, with the letters that were just polled.
+    pub fn poll_unsaved(&mut self) -> Option<Told> {
+        std::mem::take(&mut self.is_unsaved).then(|| self.told.clone())
+    }
+
+    /// The skills that each poll looks at.
+    pub fn load(&self) -> usize {
+        self.told.troubles.len() + self.told.findings.len()
     }
 
     pub fn handle_record(&mut self, now: i64, record: &Record) {
-        // Not knowing is neither a fault nor a recovery.
-        if record.status != Status::Unknown
-            || !matches!(record.reason, Some(Reason::Stale | Reason::Pending | Reason::Inconclusive))
-        {
-            self.note(now, &record.skill, Some(record));
+        match (record.status, record.reason) {
+            (Status::Degraded | Status::Faulty, _) => self.handle_fault(now, record),
+            // Not knowing is neither a fault nor a recovery.
+            (Status::Unknown, Some(Reason::Stale | Reason::Pending | Reason::Inconclusive)) => {}
+            (status, _) => self.end(&record.skill, Ending { at: now, has_recovered: status == Status::Normal }),
         }
     }
 
     pub fn handle_removal(&mut self, now: i64, skill: &str) {
-        // A recovery that is still to be told says more.
-        if self.news.get(skill).is_none_or(|news| news.trouble().is_some()) {
-            self.note(now, skill, None);
+        self.end(skill, Ending { at: now, has_recovered: false });
+    }
+
+    fn end(&mut self, skill: &str, ending: Ending) {
+        if let Some(trouble) = self.told.troubles.get_mut(skill).filter(|trouble| trouble.ending.is_none()) {
+            trouble.ending = Some(ending);
+            self.is_unsaved = true;
         }
     }
 
-    fn note(&mut self, now: i64, skill: &str, record: Option<&Record>) {
-        let was = self.told.skills.get(skill).copied();
-        if record.map(|record| record.status).filter(|status| *status >= Status::Degraded) == was {
-            self.news.remove(skill);
-        } else {
-            self.news.insert(
-                skill.to_owned(),
-                Notice { skill: skill.to_owned(), record: record.cloned(), was, ..Notice::default() },
-            );
+    fn handle_fault(&mut self, now: i64, record: &Record) {
+        let since = record.since.timestamp_millis().min(now);
+        let fresh = || Trouble { since, worsened: since, onsets: 1, status: record.status, ..Trouble::default() };
+        let trouble = self.told.troubles.entry(record.skill.clone()).or_insert_with(fresh);
+        if let Some(ending) = trouble.ending.take() {
+            if trouble.heard.is_empty() && !trouble.is_flapping {
+                *trouble = Trouble { onsets: trouble.onsets, was_called_off: trouble.was_called_off, ..fresh() };
+            }
+            trouble.onsets += u32::from(ending.has_recovered);
+            let flaps = ending.has_recovered && (trouble.was_called_off || trouble.onsets >= FLAPPING_ONSETS);
+            if flaps && !trouble.is_flapping {
+                (trouble.is_flapping, trouble.worsened) = (true, now);
+            }
+            self.is_unsaved = true;
         }
-        self.set_due(now);
+        if record.status > trouble.status && !trouble.is_flapping {
+            trouble.worsened = now;
+        }
+        (trouble.status, trouble.reason) = (record.status, record.reason);
+        trouble.message.clone_from(&record.message);
     }
 
-    /// False if it is not worth a mail: only what breaks callers or steers the model is.
-    pub fn handle_drift(&mut self, now: i64, drift: &DriftEvent) -> bool {
+    /// Only what breaks callers or steers the model is worth a mail.
+    pub fn handle_drift(&mut self, now: i64, drift: &DriftEvent) {
         let steers = |change: &Change| {
             change.path == "/description"
                 || change.path.starts_with("/annotations")
                 || change.message.starts_with("description:")
         };
-        if !drift.changes.iter().any(|change| change.severity == Severity::Breaking || steers(change)) {
-            return false;
+        if drift.changes.iter().any(|change| change.severity == Severity::Breaking || steers(change)) {
+            let changes = &mut self.finding(now, &drift.record.skill).changes;
+            changes.extend(drift.changes.iter().cloned());
+            crate::drift::tidy(changes);
         }
-        let earlier = self.told.untold.remove(&drift.record.skill).map(|earlier| earlier.changes).unwrap_or_default();
-        let mut changes = [earlier, drift.changes.clone()].concat();
-        crate::drift::tidy(&mut changes);
-        self.told.untold.insert(drift.record.skill.clone(), DriftEvent { record: drift.record.clone(), changes });
-        self.set_due(now);
-        true
     }
 
     pub fn handle_concern(&mut self, now: i64, skill: &str, concern: Concern) {
-        let untold = self.told.concerns.entry(skill.to_owned()).or_default();
-        untold.retain(|earlier| earlier.kind != concern.kind);
-        untold.push(concern);
-        self.set_due(now);
+        let concerns = &mut self.finding(now, skill).concerns;
+        concerns.retain(|earlier| earlier.kind != concern.kind);
+        concerns.push(concern);
     }
 
-    fn notice_of(&mut self, skill: String) -> &mut Notice {
-        self.news.entry(skill.clone()).or_insert(Notice { skill, ..Notice::default() })
+    fn finding(&mut self, now: i64, skill: &str) -> &mut super::told::Finding {
+        self.is_unsaved = true;
+        self.told.findings.entry(skill.to_owned()).or_insert(super::told::Finding { at: now, ..Default::default() })
     }
 
-    fn set_due(&mut self, now: i64) {
-        let latest = now + self.group_wait_ms;
-        self.due =
-            (!self.news.is_empty() || self.told.has_untold()).then(|| self.due.map_or(latest, |due| due.min(latest)));
+    pub fn silences(&self, now: i64) -> Vec<Silence> {
+        self.told.silences.iter().filter(|silence| now < silence.until.timestamp_millis()).cloned().collect()
     }
 
-    pub fn poll_timeout(&self) -> Option<i64> {
-        self.due
-    }
-
-    /// What to mail now, the worst first. From here on it counts as told.
-    pub fn poll_notices(&mut self, now: i64) -> Option<Vec<Notice>> {
-        self.due.take_if(|due| *due <= now)?;
-        for notice in self.news.values() {
-            match notice.trouble() {
-                Some(status) => self.told.skills.insert(notice.skill.clone(), status),
-                None => self.told.skills.remove(&notice.skill),
-            };
+    pub fn silence(
+        &mut self,
+        now: i64,
+        patterns: Vec<String>,
+        for_ms: i64,
+        comment: String,
+        by: String,
+    ) -> Result<Silence, String> {
+        self.told.silences = self.silences(now);
+        if self.told.silences.len() >= MOST_SILENCES {
+            return Err(format!("there are {MOST_SILENCES} silences already; end some with --expire"));
         }
-        for (skill, DriftEvent { changes, .. }) in std::mem::take(&mut self.told.untold) {
-            self.notice_of(skill).changes = changes;
-        }
-        for (skill, concerns) in std::mem::take(&mut self.told.concerns) {
-            self.notice_of(skill).concerns = concerns;
-        }
-        let mut notices: Vec<_> = std::mem::take(&mut self.news).into_values().collect();
-        notices.sort_by_key(|notice| std::cmp::Reverse(notice.trouble()));
-        Some(notices)
+        self.told.last_silence += 1;
+        let until = DateTime::from_timestamp_millis(now.saturating_add(for_ms)).ok_or("that is too long")?;
+        let silence = Silence { id: self.told.last_silence, patterns, until, comment, by };
+        self.told.silences.push(silence.clone());
+        self.is_unsaved = true;
+        Ok(silence)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use Status::{Degraded, Faulty, Normal, Unknown};
+    pub fn expire(&mut self, now: i64, id: u32) -> Option<Silence> {
+        self.told.silences = self.silences(now);
+        self.is_unsaved = true;
+        self.told.silences.extract_if(.., |silence| silence.id == id).next()
+    }
 
-    /// Plays `(second, skill, status)` with a wait of 30 s, and gives each mail as `second: skill status, …`.
-    fn mails(told: Told, timeline: &[(i64, &str, Status)]) -> Vec<String> {
-        let (mut policy, mut mails) = (Policy::new(told, 30), Vec::new());
-        for now in 0..300 {
-            for (_, skill, status) in timeline.iter().filter(|event| event.0 == now) {
-                let reason = (*status == Unknown).then_some(Reason::Stale);
-                policy.handle_record(
-                    now,
-                    &Record { skill: (*skill).into(), status: *status, reason, ..Record::default() },
-                );
+    /// What to send now. From here on it counts as told.
+    pub fn poll_letters(&mut self, now: i64, audience: &Audience, profile_of: &dyn Fn(&str) -> Profile) -> Vec<Letter> {
+        self.hand_findings_to_troubles();
+        let scene = Scene::survey(now, &mut self.told, audience, profile_of);
+        self.is_unsaved |= grouping::assign(&scene, &mut self.told);
+        let (mut letters, has_changed) = threads::advance(&scene, &mut self.told, &mut self.serial);
+        letters.extend(self.tell_findings(now, audience, profile_of));
+        self.is_unsaved |= has_changed | grouping::sweep(&scene, &mut self.told);
+        letters
+    }
+
+    /// A drift that explains a fault goes into the mail about that fault.
+    fn hand_findings_to_troubles(&mut self) {
+        self.told.findings.retain(|skill, finding| {
+            if let Some(trouble) = self.told.troubles.get_mut(skill) {
+                finding.concerns.retain(|concern| concern.kind != ConcernKind::Success);
+                let is_explained = matches!(trouble.reason, Some(Reason::Drift | Reason::Schema | Reason::Removed));
+                if is_explained && trouble.ending.is_none() && trouble.heard.is_empty() {
+                    trouble.changes.append(&mut finding.changes);
+                    crate::drift::tidy(&mut trouble.changes);
+                }
             }
-            let line = |notice: &Notice| format!("{} {}", notice.skill, notice.trouble().unwrap_or(Normal));
-            mails.extend(
-                policy
-                    .poll_notices(now)
-                    .map(|notices| format!("{now}: {}", notices.iter().map(line).collect::<Vec<_>>().join(", "))),
-            );
+            !finding.changes.is_empty() || !finding.concerns.is_empty()
+        });
+    }
+
+    fn tell_findings(&mut self, now: i64, audience: &Audience, profile_of: &dyn Fn(&str) -> Profile) -> Vec<Letter> {
+        let Told { findings, silences, .. } = &mut self.told;
+        let is_heard = |skill: &str| !audience.is_muted(now, silences, skill, &profile_of(skill));
+        let wait_ms = audience.alerts.group_wait.millis();
+        // A time ahead of now is from before the clock was set back.
+        if !findings
+            .iter()
+            .any(|(skill, finding)| !(finding.at..finding.at + wait_ms).contains(&now) && is_heard(skill))
+        {
+            return Vec::new();
         }
-        mails
+        let items = findings.extract_if(.., |skill, _| is_heard(skill)).map(|(skill, finding)| Item {
+            profile: profile_of(&skill),
+            trouble: Trouble { since: finding.at, changes: finding.changes, ..Trouble::default() },
+            concerns: finding.concerns,
+            downtime: None,
+            skill,
+        });
+        let items = items.collect();
+        self.is_unsaved = true;
+        self.address(now, Kind::Change, items, audience)
     }
 
-    #[test]
-    fn faults_within_the_wait_share_a_mail_and_so_do_recoveries() {
-        let timeline = [(0, "a", Degraded), (10, "b", Faulty), (100, "a", Normal), (120, "b", Normal)];
-        assert_eq!(mails(Told::default(), &timeline), ["30: b faulty, a degraded", "130: a normal, b normal"]);
+    /// If a digest is due, the time that it looks back to. One that was missed is made up for, once.
+    pub fn poll_digest(&mut self, now: i64, audience: &Audience) -> Option<i64> {
+        let calendar = Calendar { pattern: audience.alerts.digest.0.clone()?, zone: audience.zone };
+        let last = self.told.last_digest.filter(|last| *last <= now);
+        if last.is_some_and(|last| calendar.next_after(last).is_none_or(|due| now < due)) {
+            return None;
+        }
+        self.told.last_digest = Some(now);
+        // A due digest is stored with its mail, so that a crash in between does not lose it.
+        self.is_unsaved |= last.is_none();
+        last
     }
 
-    #[test]
-    fn a_fault_that_ends_within_the_wait_is_not_mailed() {
-        assert_eq!(mails(Told::default(), &[(0, "a", Normal), (5, "a", Faulty), (20, "a", Normal)]), [""; 0]);
-    }
-
-    #[test]
-    fn a_restart_repeats_nothing_and_not_knowing_is_no_recovery() {
-        let told = Told { skills: [("a".to_owned(), Degraded)].into(), ..Told::default() };
-        assert_eq!(mails(told, &[(0, "a", Unknown), (50, "a", Degraded), (100, "a", Normal)]), ["130: a normal"]);
+    /// Letters in which each receiver gets the items that are routed to them, and not muted.
+    pub fn address(&mut self, now: i64, kind: Kind, items: Vec<Item>, audience: &Audience) -> Vec<Letter> {
+        self.is_unsaved = true;
+        let mut routed = BTreeMap::<String, Vec<usize>>::new();
+        for (index, Item { skill, profile, .. }) in items.iter().enumerate() {
+            if !audience.is_muted(now, &self.told.silences, skill, profile) {
+                for receiver in audience.receivers(skill, profile, Urgency::Notice) {
+                    routed.entry(receiver).or_default().push(index);
+                }
+            }
+        }
+        let letter = |(indexes, to): (Vec<usize>, _)| {
+            let items = indexes.into_iter().map(|index| items[index].clone()).collect();
+            Letter { id: self.serial.next_id(), kind, to, items, ..Letter::default() }
+        };
+        share(routed).into_iter().map(letter).collect()
     }
 }

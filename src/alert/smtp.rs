@@ -2,68 +2,72 @@
 
 use std::time::{Duration, SystemTime};
 
+use lettre::Address;
 use lettre::address::Envelope;
-use lettre::message::{Mailbox, Message};
+use lettre::message::header::{HeaderName, HeaderValue};
+use lettre::message::{Mailbox, Message, MultiPart};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
 use super::Mail;
+use super::channels::SendError;
 use crate::spec::{Smtp, SmtpTls};
 use crate::text;
 
-/// lettre's own timeout covers only the TCP connect.
-const EXCHANGE_LIMIT: Duration = Duration::from_secs(30);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct SendError {
-    pub message: String,
-    /// The server refuses this mail or address for good. Anything else may pass, a wrong password included.
-    pub is_final: bool,
-}
-
-fn passing(error: impl ToString) -> SendError {
-    SendError { message: error.to_string(), is_final: false }
-}
-
 /// Gives the server's answer.
-pub async fn send(smtp: &Smtp, mail: &Mail) -> Result<String, SendError> {
-    let address = |text: &String| {
-        text.parse::<Mailbox>().map_err(|error| SendError { message: error.to_string(), is_final: true })
-    };
-    let (from, recipient) = (&smtp.from.0, address(&mail.recipient)?);
-    let to = mail.to.iter().map(address).collect::<Result<Vec<_>, _>>()?;
-    let message = to
-        .iter()
-        .fold(Message::builder(), |message, to| message.to(to.clone()))
-        .from(from.clone())
-        .envelope(Envelope::new(Some(from.email.clone()), vec![recipient.email.clone()]).map_err(passing)?)
-        .message_id(Some(format!("<{}@{}>", mail.id, from.email.domain())))
-        .date(SystemTime::UNIX_EPOCH + Duration::from_millis(mail.at.unsigned_abs()))
-        .subject(&mail.subject)
-        .singlepart(lettre::message::SinglePart::plain(mail.text.clone()))
-        .map_err(passing)?;
-    let transport = transport(smtp)?;
-    match tokio::time::timeout(EXCHANGE_LIMIT, transport.send(message)).await {
+pub async fn send(smtp: &Smtp, mail: &Mail, recipients: &[String]) -> Result<String, SendError> {
+    let (message, transport) = (message(&smtp.from.0, mail, recipients)?, transport(smtp)?);
+    // lettre's own timeout covers only the TCP connect.
+    match tokio::time::timeout(smtp.timeout.0, transport.send(message)).await {
         Ok(Ok(answer)) => Ok(format!("{} {}", answer.code(), answer.message().collect::<Vec<_>>().join(" "))),
         Ok(Err(error)) => {
-            let is_final = error.status().is_some_and(|code| (550..=554).contains(&u16::from(code)));
-            Err(SendError { message: error.to_string(), is_final })
+            let is_refusal = error.status().is_some_and(|code| (550..=556).contains(&u16::from(code)));
+            Err(SendError { message: error.to_string(), is_refusal })
         }
-        Err(_) => Err(passing(format!("no answer within {}; check `port` and `tls`", text::duration(EXCHANGE_LIMIT)))),
+        Err(_) => Err(SendError::passing(format!(
+            "no answer within {}; check `port` and `tls`",
+            text::duration(smtp.timeout.0)
+        ))),
     }
+}
+
+fn message(from: &Mailbox, mail: &Mail, recipients: &[String]) -> Result<Message, SendError> {
+    let addresses = |texts: &[String]| {
+        texts.iter().map(|text| text.parse()).collect::<Result<Vec<Address>, _>>().map_err(SendError::refusal)
+    };
+    let message_id = |id: &String| format!("<{id}@{}>", from.email.domain());
+    let header = |name, value: &str| HeaderValue::new(HeaderName::new_from_ascii_str(name), value.to_owned());
+    let mut builder = Message::builder()
+        .from(Mailbox::new(from.name.clone().or(Some("skillwatch".into())), from.email.clone()))
+        .envelope(Envelope::new(Some(from.email.clone()), addresses(recipients)?).map_err(SendError::refusal)?)
+        .message_id(Some(message_id(&mail.id)))
+        .date(SystemTime::UNIX_EPOCH + Duration::from_millis(mail.at.unsigned_abs()))
+        .subject(&mail.subject)
+        // These two keep out-of-office replies away.
+        .raw_header(header("Auto-Submitted", "auto-generated"))
+        .raw_header(header("X-Auto-Response-Suppress", "All"))
+        .raw_header(header("X-Skillwatch-Kind", &format!("{:?}", mail.kind).to_lowercase()));
+    for address in addresses(&mail.to)? {
+        builder = builder.to(address.into());
+    }
+    if let Some(first) = mail.thread.as_ref().map(message_id) {
+        builder = builder.in_reply_to(first.clone()).references(first);
+    }
+    builder
+        .multipart(MultiPart::alternative_plain_html(mail.text.clone(), mail.html.clone()))
+        .map_err(SendError::refusal)
 }
 
 fn transport(smtp: &Smtp) -> Result<AsyncSmtpTransport<Tokio1Executor>, SendError> {
     let parameters = || {
         let mut builder = TlsParameters::builder(smtp.host.clone());
         if let Some(path) = &smtp.ca_file {
-            let pem =
-                std::fs::read(path).map_err(|error| passing(format!("cannot read {}: {error}", path.display())))?;
-            builder = builder.add_root_certificate(Certificate::from_pem(&pem).map_err(passing)?);
+            let pem = std::fs::read(path)
+                .map_err(|error| SendError::passing(format!("cannot read {}: {error}", path.display())))?;
+            builder = builder.add_root_certificate(Certificate::from_pem(&pem).map_err(SendError::passing)?);
         }
-        builder.build().map_err(passing)
+        builder.build().map_err(SendError::passing)
     };
     let tls = match smtp.tls {
         SmtpTls::Starttls => Tls::Required(parameters()?),

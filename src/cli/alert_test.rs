@@ -1,35 +1,40 @@
 //! `skillwatch alert-test`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use anstream::println;
-use anyhow::anyhow;
+use anyhow::ensure;
 
 use super::look::{self, paint};
 use super::{Exit, load_settings};
-use crate::alert::{Mail, Route};
+use crate::alert::{Channels, Kind, Letter, Stationery};
+use crate::probe::http::Web;
+use crate::spec::Receiver;
 
 pub async fn run(config: &Path) -> anyhow::Result<Exit> {
     let (settings, redactor) = load_settings(config)?;
-    let route = Route::new(&settings, Arc::new(redactor)).map_err(|why| anyhow!(why))?;
-    let mail = Mail {
-        id: Mail::new_id(),
-        at: chrono::Utc::now().timestamp_millis(),
-        subject: "[skillwatch] test mail".into(),
-        text: "Someone ran `skillwatch alert-test`. Alerts will reach you as this mail did.\n".into(),
-        ..Mail::default()
-    };
-    let server = route.redactor.line(&format!("{}:{}", route.smtp.host, route.smtp.port()), 200);
+    settings.require("alerts")?;
+    let addresses = settings
+        .alerts
+        .named()
+        .filter_map(|named| if let Receiver::Address(address) = named { Some(address) } else { None });
+    let to: BTreeSet<_> = addresses.chain(settings.alerts.webhooks.keys()).cloned().collect();
+    ensure!(!to.is_empty(), "no mail server is set; add `alerts.smtp` and `alerts.to`, or `alerts.webhooks`");
+
+    let mut stationery = Stationery::new(settings.node()?, config);
+    stationery.adopt(&settings);
+    let id = format!("skillwatch.{:016x}.test", rand::random::<u64>());
+    let letter = Letter { id, kind: Kind::Test, to: to.into_iter().collect(), ..Letter::default() };
+    let channels = Channels { settings: Arc::new(settings), web: Web::default().with_redactor(Arc::new(redactor)) };
     let mut exit = Exit::Fine;
-    for copy in mail.copies(&settings.alerts.recipients()) {
-        let recipient = &copy.recipient;
-        match route.send(&copy).await {
-            Ok(answer) => {
-                println!("{} to {recipient}; {server} answered: {answer}", paint(look::GOOD, "✓ sent"))
-            }
+    for mail in stationery.write(&letter, chrono::Utc::now().timestamp_millis()) {
+        let to = &mail.recipient;
+        match channels.send(&mail, std::slice::from_ref(to)).await {
+            Ok(answer) => println!("{} to {to}; the server answered: {answer}", paint(look::GOOD, "✓ sent")),
             Err(error) => {
-                println!("{} to {recipient} through {server}: {error}", paint(look::BAD, "✗ not sent"));
+                println!("{} to {to}: {error}", paint(look::BAD, "✗ not sent"));
                 exit = Exit::Failed;
             }
         }

@@ -12,6 +12,7 @@ mod pin;
 mod probe;
 mod results;
 mod round;
+mod silence;
 mod status;
 mod validate;
 mod watch;
@@ -30,7 +31,7 @@ use crate::probe::process;
 use crate::registry::{self, Invalid};
 use crate::spec::{Findings, Settings};
 
-const CONFIG_PLACES: [&str; 2] = ["skillwatch.yaml", "/etc/skillwatch/skillwatch.yaml"];
+const CONFIG_PLACES: [&str; 2] = ["skillwatch.yaml", crate::spec::SYSTEM_CONFIG];
 /// Each running probe holds a few, and 1024 is a common limit.
 const WANTED_DESCRIPTORS: u64 = 65_536;
 
@@ -71,7 +72,9 @@ enum Command {
         #[arg(value_name = "SKILL", required = true)]
         skills: Vec<String>,
     },
-    /// Send a test mail and show the server's answer
+    /// Mute the alerts of some skills for a time; routers still see their status
+    Silence(silence::Options),
+    /// Send a test alert to every address and webhook, and show the answers
     AlertTest,
     #[command(name = process::REAPER_COMMAND, hide = true)]
     Reap,
@@ -112,11 +115,12 @@ async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Init(options) => init::run(&config, &options),
         Command::Validate(options) => validate::run(&config.path()?, &options),
         Command::Probe(options) => probe::run(&config, &options).await,
-        Command::Run => daemon::run(&config.path()?, stop_signal()?, None).await.map(|()| Exit::Fine),
+        Command::Run => daemon::run(&config.path()?, stop_signal()?).await.map(|()| Exit::Fine),
         Command::Status(options) => status::run(&config, &options).await,
         Command::Watch(options) => watch::run(&config, &options).await,
         Command::Pin(options) => pin::run(&config.path()?, &options).await,
         Command::Accept { skills } => tell_daemon(&config, &control::Request::Accept(skills)).await,
+        Command::Silence(options) => silence::run(&config, options).await,
         Command::AlertTest => alert_test::run(&config.path()?).await,
         Command::Reap => Ok(Exit::Fine),
     }

@@ -66,6 +66,9 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         0 => println!("No skills are watched. Add a probe file or a server, and reload."),
         total => println!("{}\n\n{watch_list}{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
     }
+    if !daemon.silences.is_empty() {
+        println!("\n{}\n", super::silence::table(&daemon.silences));
+    }
     println!(
         "{}",
         paint(
@@ -74,7 +77,7 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         )
     );
     let waiting =
-        (daemon.undelivered_mail > 0).then(|| format!("{} not delivered yet", count(daemon.undelivered_mail, "mail")));
+        (daemon.undelivered_mail > 0).then(|| format!("{} not delivered yet", count(daemon.undelivered_mail, "alert")));
     daemon
         .troubles
         .iter()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::DateTime;
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::catalog::Work;
@@ -34,15 +35,44 @@ impl Core {
                 }
                 Err(why) => why,
             },
+            Request::Silence { patterns, for_ms, comment, by } => match self.silence(patterns, for_ms, &comment, &by) {
+                Ok(done) => return self.send_once_stored(vec![(true, done)], reply),
+                Err(why) => why,
+            },
+            Request::Expire(ids) => {
+                let expire = |id| match self.alerting.policy.expire(self.clock.now(), id) {
+                    Some(silence) => (true, format!("silence {id} of {} has ended", silence.patterns.join(" "))),
+                    None => (false, format!("there is no silence {id}; `skillwatch silence --list` shows them")),
+                };
+                let done = ids.into_iter().map(expire).collect();
+                return self.send_once_stored(done, reply);
+            }
         };
         let _ = reply.send(Answer::Refused(refusal));
     }
 
+    fn silence(&mut self, patterns: Vec<String>, for_ms: i64, comment: &str, by: &str) -> Result<String, String> {
+        let skills = text::count(self.select(&patterns)?.len(), "skill");
+        let (comment, by) = (self.prober.redactor.line(comment, 300), text::one_line(by, 60));
+        let silence = self.alerting.policy.silence(self.clock.now(), patterns, for_ms, comment, by)?;
+        Ok(format!(
+            "silence {} mutes the alerts of {skills} for {}; routers still see their status",
+            silence.id,
+            text::millis(for_ms as f64)
+        ))
+    }
+
+    fn send_once_stored(&mut self, done: Vec<(bool, String)>, reply: oneshot::Sender<Answer>) {
+        self.post(&[]);
+        tokio::spawn(self.store.synced().map(|()| drop(reply.send(Answer::Done(done)))));
+    }
+
     fn overview(&self) -> Overview {
-        let ((nats, nats_trouble), (undelivered_mail, mail_trouble)) = (self.publisher.link(), self.outbox.backlog());
+        let ((nats, nats_trouble), backlog) = (self.publisher.link(), self.alerting.outbox.backlog());
+        let undelivered = backlog.errors.iter().take(5).map(|error| format!("alerts are not getting out {error}"));
+        let unset = self.catalog.registry.settings.unset_in("alerts").map(|unusable| unusable.to_string());
         let troubles = [
             nats_trouble.map(|trouble| format!("status may not be reaching routers: {trouble}")),
-            mail_trouble.map(|trouble| format!("mail is not getting out: {trouble}")),
             self.store.trouble(),
             self.prober.connectivity.trouble(std::time::Duration::from_secs(90)),
         ];
@@ -51,9 +81,17 @@ impl Core {
             started: DateTime::from_timestamp_millis(self.started).unwrap_or_default(),
             nats,
             missed_probes: self.engine.missed_probes(),
-            undelivered_mail,
+            undelivered_mail: backlog.undelivered,
+            delivered_mail: backlog.delivered,
+            silences: self.alerting.policy.silences(self.clock.now()),
             reports: self.inbox.lock().counts.clone(),
-            troubles: troubles.into_iter().flatten().chain(self.troubles.values().cloned()).collect(),
+            troubles: troubles
+                .into_iter()
+                .flatten()
+                .chain(unset)
+                .chain(undelivered)
+                .chain(self.troubles.values().cloned())
+                .collect(),
         };
         Overview { skills: self.engine.records(self.clock.now()), daemon }
     }
@@ -115,6 +153,7 @@ fn about(skill: &Skill) -> Vec<(&'static str, String)> {
         ("call", skill.call.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("schedule", schedule),
         ("owner", skill.owner.clone().unwrap_or_default()),
+        ("runbook", skill.runbook.clone().unwrap_or_default()),
         ("tags", skill.tags.join(", ")),
         ("depends on", skill.depends_on.join(", ")),
         ("defined in", skill.place.to_string()),

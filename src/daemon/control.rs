@@ -16,6 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::inbox::ReportCounts;
+use crate::alert::Silence;
 use crate::check::ProbeResult;
 use crate::store::History;
 use crate::wire::Record;
@@ -33,6 +34,13 @@ pub enum Request {
     /// Names or patterns; none means all.
     Probe(Vec<String>),
     Accept(Vec<String>),
+    Silence {
+        patterns: Vec<String>,
+        for_ms: i64,
+        comment: String,
+        by: String,
+    },
+    Expire(Vec<u32>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +68,8 @@ pub struct DaemonReport {
     pub nats: String,
     pub missed_probes: u64,
     pub undelivered_mail: usize,
+    pub delivered_mail: u64,
+    pub silences: Vec<Silence>,
     pub reports: ReportCounts,
     /// What is wrong with the daemon itself, in sentences.
     pub troubles: Vec<String>,

@@ -5,13 +5,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::alerting::Alerting;
 use super::catalog::{Catalog, Difference, Work};
 use super::clock::Clock;
 use super::inbox::SharedInbox;
-use crate::alert::{self, Mail, Outbox, Policy, Route};
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::{Effect, Engine, Job, State};
 use crate::probe::{McpServer, Order, Prober};
@@ -36,12 +36,9 @@ pub struct Core {
     pub engine: Engine,
     pub catalog: Catalog,
     pub prober: Arc<Prober>,
-    pub policy: Policy,
+    pub alerting: Alerting,
     pub store: Store,
     pub publisher: Publisher,
-    pub outbox: Outbox,
-    /// Gets the mail in place of the outbox.
-    pub mail_tap: Option<mpsc::UnboundedSender<Mail>>,
     pub probes: JoinSet<Finished>,
     pub writes_under_way: usize,
     /// Those who wait for a skill's next demanded probe.
@@ -77,8 +74,7 @@ impl Core {
         }
         self.engine.handle_limits(settings.concurrency, settings.sampling);
         self.engine.handle_watch_limits(settings.watch_list);
-        self.policy.group_wait_ms = settings.alerts.group_wait.millis();
-        self.outbox.set_route(Route::new(settings, registry.redactor.clone()));
+        self.adopt_alerts();
 
         let difference = self.catalog.rebuild();
         self.apply(difference);
@@ -89,7 +85,7 @@ impl Core {
         }
         // Deleted while the daemon was down.
         for (id, _) in std::mem::take(&mut self.saved_states) {
-            self.policy.handle_removal(self.clock.now(), &id);
+            self.alerting.policy.handle_removal(self.clock.now(), &id);
             self.store.write(Write::Forget(id.into()));
         }
     }
@@ -137,9 +133,8 @@ impl Core {
 
     /// When [`Core::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
-        let mail = self.policy.poll_timeout().filter(|_| self.has_audience());
         let pulse = self.expected_back.filter(|_| !self.probes.is_empty());
-        [self.engine.poll_timeout(), mail, self.reports_due, pulse].into_iter().flatten().min()
+        [self.engine.poll_timeout(), self.reports_due, pulse].into_iter().flatten().min()
     }
 
     pub fn await_reports(&mut self) {
@@ -176,7 +171,6 @@ impl Core {
             self.start(job);
         }
         self.carry_out_effects();
-        self.send_mail(now);
         self.expected_back = Some(now + if self.probes.is_empty() { super::TICK.as_millis() as i64 } else { PULSE_MS });
     }
 
@@ -185,6 +179,9 @@ impl Core {
         self.engine.handle_tick(now);
         self.publisher.pulse();
         self.save_states(STATES_SAVED_PER_TICK);
+        self.store.write(Write::Alive(self.started, now));
+        self.carry_out_effects();
+        self.tick_alerts(now);
     }
 
     pub fn save_states(&mut self, most: usize) {
@@ -265,39 +262,45 @@ impl Core {
     }
 
     pub fn carry_out_effects(&mut self) {
-        let now = self.clock.now();
+        let (now, mut has_findings) = (self.clock.now(), false);
         while let Some(effect) = self.engine.poll_effect() {
             self.publisher.publish(&effect);
+            has_findings |= matches!(effect, Effect::Drift(_) | Effect::Concern(..));
             match effect {
                 Effect::Status(record) => {
-                    self.policy.handle_record(now, &record);
+                    self.alerting.policy.handle_record(now, &record);
                     // The first record after a start repeats what was stored.
                     if record.since == record.at && record.previous.is_some() {
                         log_change(&record);
-                        let skill = record.skill.clone();
+                        let (skill, is_fault) = (record.skill.clone(), record.status >= Status::Degraded);
                         self.store.write(Write::Status(Box::new(record)));
                         self.save_state(&skill);
+                        if is_fault {
+                            self.suspect_dependencies(now, &skill);
+                        }
                     }
                 }
-                Effect::Refresh(record) => self.policy.handle_record(now, &record),
+                Effect::Refresh(record) => self.alerting.policy.handle_record(now, &record),
                 Effect::Drift(drift) => {
                     let skill = drift.record.skill.clone();
                     let what = drift::summary(&drift.changes, Severity::Compatible).unwrap_or_default();
                     tracing::info!(skill, "{skill} changed: {what}");
-                    if self.policy.handle_drift(now, &drift) {
-                        self.store.write(Write::Mail(Vec::new(), self.policy.told().clone()));
-                    }
+                    self.alerting.policy.handle_drift(now, &drift);
                     self.store.write(Write::Drift(Box::new(drift)));
                     self.save_state(&skill);
                 }
                 Effect::Concern(id, concern) => {
                     tracing::warn!(skill = &*id, "{id} is on the watch list: {}", concern.message);
-                    self.policy.handle_concern(now, &id, concern);
-                    self.store.write(Write::Mail(Vec::new(), self.policy.told().clone()));
+                    self.alerting.policy.handle_concern(now, &id, concern);
                     self.save_state(&id);
                 }
-                Effect::Removed(id) => self.policy.handle_removal(now, &id),
+                Effect::Removed(id) => self.alerting.policy.handle_removal(now, &id),
             }
+        }
+        // Once the skill's state is stored they do not come up again, so they cannot wait for the tick.
+        if has_findings {
+            self.post(&[]);
+            self.store.flush();
         }
     }
 
@@ -312,25 +315,6 @@ impl Core {
     pub fn save_state(&self, id: &str) {
         self.queue_state(id);
         self.store.flush();
-    }
-
-    /// With nobody to tell, news waits, so that it is told once there is somebody.
-    fn has_audience(&self) -> bool {
-        self.mail_tap.is_some() || !self.catalog.registry.settings.alerts.to.is_empty()
-    }
-
-    fn send_mail(&mut self, now: i64) {
-        let Some(notices) = self.has_audience().then(|| self.policy.poll_notices(now)).flatten() else { return };
-        match (alert::render(Mail::new_id(), now, &self.node, &notices), &self.mail_tap) {
-            (Ok(mail), Some(tap)) => drop(tap.send(mail)),
-            (Ok(mail), None) => {
-                let copies = mail.copies(&self.catalog.registry.settings.alerts.recipients());
-                self.store.write(Write::Mail(copies.clone(), self.policy.told().clone()));
-                self.store.flush();
-                copies.into_iter().for_each(|copy| self.outbox.push(copy));
-            }
-            (Err(error), _) => tracing::error!("cannot write a mail: {error}"),
-        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! `skillwatch run`: starts the parts, runs the loop that owns the engine, and stops them in order.
 
+mod alerting;
 mod answers;
 mod calendar;
 mod catalog;
 mod clock;
 pub mod control;
 mod core;
+mod digest;
 mod drift;
 mod inbox;
 mod intake;
@@ -16,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use alerting::Alerting;
 use anyhow::{Context, bail};
 use calendar::Chime;
 use catalog::Catalog;
@@ -30,7 +33,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::core::Core;
-use crate::alert::{Mail, Outbox, Policy};
+use crate::alert::Outbox;
 use crate::engine::Engine;
 use crate::probe::{Budget, Calls, Prober};
 use crate::publish::Publisher;
@@ -49,19 +52,14 @@ const WRITE_GRACE: Duration = Duration::from_secs(15);
 #[error("{0} stopped unexpectedly")]
 pub struct Crashed(&'static str);
 
-/// Runs until `stop`. With `mail_tap`, mail goes there and not to a server.
-pub async fn run(
-    config: &Path,
-    stop: CancellationToken,
-    mail_tap: Option<mpsc::UnboundedSender<Mail>>,
-) -> anyhow::Result<()> {
+/// Runs until `stop`.
+pub async fn run(config: &Path, stop: CancellationToken) -> anyhow::Result<()> {
     let hangups = signal(SignalKind::hangup())?;
     let registry = load(config.to_owned()).await?;
     let state_dir = registry.settings.state_dir()?;
     let (store, saved, mut writer) = Store::open(&state_dir)?;
     let serve = async {
         let mut daemon = Daemon::start(config, state_dir, registry, store.clone(), saved).await?;
-        daemon.core.mail_tap = mail_tap;
         let ended = daemon.run(&stop, hangups).await;
         daemon.stop().await;
         ended
@@ -110,8 +108,7 @@ impl Daemon {
         store: Store,
         saved: Saved,
     ) -> anyhow::Result<Self> {
-        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let node = registry.settings.node()?.map_or_else(host_name, String::from);
+        let node = registry.settings.node()?;
         let address = registry.settings.listen()?;
         let publisher = Publisher::new(node.clone(), saved.epoch);
         let (outbox, clock) = (Outbox::new(store.clone(), saved.outbox), Clock::start());
@@ -124,9 +121,7 @@ impl Daemon {
             engine: Engine::new(node.clone(), saved.epoch, rand::random()),
             catalog: Catalog::new(registry, saved.learned, saved.listings),
             prober: Arc::new(Prober::new(Budget::new(saved.calls, record_calls))),
-            policy: Policy::new(saved.told, 0),
-            outbox: outbox.clone(),
-            mail_tap: None,
+            alerting: Alerting::new(saved.told, outbox.clone(), node.clone(), config),
             probes: JoinSet::new(),
             writes_under_way: 0,
             waiting: HashMap::new(),
@@ -199,7 +194,10 @@ impl Daemon {
                     notify(&[NotifyState::Watchdog]);
                 }
                 chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
-                    Chime::Second => self.core.engine.handle_calendar_tick(self.core.clock.now()),
+                    Chime::Second => {
+                        self.core.engine.handle_calendar_tick(self.core.clock.now());
+                        self.core.start_digest_if_due(self.core.clock.now());
+                    }
                     Chime::Hour => self.core.store.write(Write::Prune(self.core.clock.now())),
                 },
                 // A signal that comes during a reload waits for it, and then starts another.
@@ -233,7 +231,7 @@ impl Daemon {
         };
         let fixed = |registry: &Registry| {
             let settings = &registry.settings;
-            (settings.state_dir().ok(), settings.listen().ok(), settings.node().ok().flatten().map(String::from))
+            (settings.state_dir().ok(), settings.listen().ok(), settings.node().ok())
         };
         // A private server that failed to start would have cost the one that works.
         let (is_outdated, is_private) = (self.messaging.is_outdated_by(&registry), registry.settings.nats.is_private());
@@ -287,8 +285,9 @@ impl Daemon {
         core.probes.shutdown().await;
         core.carry_out_effects();
         core.save_states(usize::MAX);
+        core.post(&[]);
         // A mail that is being handed over would be sent again after the next start.
-        let _ = timeout(Duration::from_secs(2), core.outbox.pause()).await;
+        let _ = timeout(Duration::from_secs(2), core.alerting.outbox.pause()).await;
         self.services.shutdown().await;
         tokio::join!(core.prober.close(), self.messaging.stop());
         tracing::info!("stopped");

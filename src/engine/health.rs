@@ -153,6 +153,10 @@ impl Health {
         self.obstacle.as_ref().map(|hold| hold.reason)
     }
 
+    pub fn latest(&self, most: usize) -> Vec<super::Sample> {
+        self.window.latest(most)
+    }
+
     pub fn is_drifting(&self) -> bool {
         self.drift.is_some()
     }

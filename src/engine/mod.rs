@@ -35,6 +35,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 pub use tally::Tally;
 pub use traffic::{MOST_ROUTERS, OTHER_ROUTERS};
 
+pub use self::pace::Pace;
+pub use self::score::Sample;
 use crate::spec::{Concurrency, Plan, Role, Sampling, WatchLimits};
 use crate::wire::{Concern, DriftEvent, Record};
 
@@ -192,6 +194,19 @@ impl Engine {
 
     pub fn record(&self, now: i64, id: &str) -> Option<Record> {
         Some(self.signed(self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now)))
+    }
+
+    /// The skill's pace, and up to `most` of its latest probes, oldest first: when, and how fast if it passed.
+    pub fn recent_probes(&self, now: i64, id: &str, most: usize) -> Option<(Pace, Vec<Sample>)> {
+        let entry = self.entries.get(self.keys.get(id)?)?;
+        Some((entry.pace(now, self.sampler.cycle_ms()), entry.state.health.latest(most)))
+    }
+
+    /// Probes it soon, if that can be afforded, as one that depends on it has failed.
+    pub fn handle_suspicion(&mut self, now: i64, id: &str) {
+        if let Some(key) = self.keys.get(id).copied() {
+            self.hasten(now, key);
+        }
     }
 
     pub fn published_plans(&self) -> impl Iterator<Item = &Arc<Plan>> {

@@ -21,7 +21,7 @@ const DEFAULT_LATENCY_GOAL_MS: f64 = 2000.0;
 
 /// The time of a probe, and its latency in ms if it passed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Sample(i64, Option<f32>);
+pub struct Sample(pub i64, pub Option<f32>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Window(VecDeque<Sample>);
@@ -38,6 +38,10 @@ impl Window {
 
     fn latencies(&self) -> impl DoubleEndedIterator<Item = f64> {
         self.0.iter().filter_map(|sample| sample.1.map(f64::from))
+    }
+
+    pub fn latest(&self, most: usize) -> Vec<Sample> {
+        self.0.iter().skip(self.0.len().saturating_sub(most)).copied().collect()
     }
 
     pub fn latest_ms(&self) -> Option<f64> {

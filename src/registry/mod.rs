@@ -1,5 +1,6 @@
 //! Where skills come from: the config, probe files, and the sources they name.
 
+mod cycles;
 pub mod files;
 mod group;
 mod imports;
@@ -8,6 +9,7 @@ mod list;
 mod select;
 mod skill_folder;
 mod survey;
+mod templates;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -53,7 +55,12 @@ pub fn load_settings(config: &Path, findings: &mut Findings) -> Settings {
         findings.problems.error(Place { file: config.into(), line: 1 }, format!("cannot read this file: {error}"));
         String::new()
     });
-    Settings::parse(&text, config, &SURROUNDINGS, findings)
+    let mut settings = Settings::parse(&text, config, &SURROUNDINGS, findings);
+    if let Some(folder) = &settings.alerts.templates {
+        let place = Place { file: config.into(), line: settings.lines.get("alerts").copied().unwrap_or(1) };
+        settings.alerts.own_templates = templates::read(folder, place, &mut findings.problems);
+    }
+    settings
 }
 
 impl Registry {
@@ -74,6 +81,13 @@ impl Registry {
 
     fn assemble(settings: Settings, manifests: Vec<(String, Written)>, mut findings: Findings) -> Self {
         let taken: HashSet<_> = manifests.iter().map(|(id, _)| id.clone()).collect();
+        let tools = settings.sources.own.iter().flat_map(|source| {
+            source.tools.iter().map(|(tool, written)| (format!("{}{tool}", source.prefix), written))
+        });
+        cycles::refuse(
+            tools.chain(manifests.iter().map(|(id, written)| (id.clone(), written))),
+            &mut findings.problems,
+        );
         let (mut builder, mut skills, mut callers) = (Builder::new(&settings), Vec::new(), Vec::new());
         for (id, written) in manifests {
             advise(&written, &taken, &settings, &mut findings.problems);

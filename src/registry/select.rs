@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::spec::{Plan, suggest};
-use crate::text::one_line;
+use crate::text::{covers, matches, one_line};
 use crate::wire::Lifecycle;
 
 /// A pattern is a skill's name, a server's name, or either with `*` in it. No pattern means all but drafts.
@@ -21,7 +21,7 @@ pub fn select<'a>(mut plans: Vec<&'a Arc<Plan>>, patterns: &[String]) -> Result<
             let id = &*plans[*index].id;
             // A server whose tools are not known stands in for each of them.
             let stands_in = id.ends_with("/*") && matches(id, pattern);
-            matches(pattern, id) || matches(&format!("{pattern}/*"), id) || stands_in
+            covers(pattern, id) || stands_in
         };
         let found: Vec<_> = exact.map_or_else(|| (0..plans.len()).filter(fits).collect(), |index| vec![index]);
         if found.is_empty() {
@@ -34,15 +34,6 @@ pub fn select<'a>(mut plans: Vec<&'a Arc<Plan>>, patterns: &[String]) -> Result<
         found.into_iter().for_each(|index| picked[index] = true);
     }
     Ok(plans.into_iter().zip(picked).filter_map(|(plan, is_picked)| is_picked.then_some(plan)).collect())
-}
-
-/// `*` stands for any text.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
-    let Some(last) = last else { return pattern == name };
-    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 #[cfg(test)]

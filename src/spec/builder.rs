@@ -142,6 +142,7 @@ impl<'a> Builder<'a> {
             is_repeatable,
             depends_on: manifest.depends_on,
             owner: manifest.owner.as_ref().map(prose),
+            runbook: manifest.runbook.clone(),
             tags: manifest.tags,
             metadata: manifest.metadata,
         }

@@ -65,6 +65,7 @@ pub struct Manifest {
     pub disabled: bool,
     pub depends_on: Vec<String>,
     pub owner: Option<Value>,
+    pub runbook: Option<String>,
     pub tags: Vec<String>,
     pub description: Option<Value>,
     pub verification: Option<Value>,
@@ -86,7 +87,7 @@ impl Manifest {
             fill!(interval, cron);
         }
         fill!(timezone, timeout, max_reply, max_calls_per_day, max_latency, faulty_after, min_outage, envelope);
-        fill!(drift, version, status, enabled, owner);
+        fill!(drift, version, status, enabled, owner, runbook);
         self.tags.splice(0..0, base.tags.iter().filter(|tag| !self.tags.contains(tag)).cloned().collect::<Vec<_>>());
     }
 

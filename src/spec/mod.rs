@@ -1,5 +1,6 @@
 //! Text to valid settings and skills. Pure: files and variables come in through [`Surroundings`].
 
+mod alerts;
 mod builder;
 mod call;
 mod cases;
@@ -9,6 +10,7 @@ mod cron;
 mod discovered;
 mod drift_rules;
 mod listing;
+mod maintenance;
 mod manifest;
 mod node;
 pub mod openapi;
@@ -31,6 +33,7 @@ mod vars;
 mod watch_limits;
 mod yaml;
 
+pub use alerts::{Alerts, Heartbeat, Receiver, Smtp, SmtpTls, Urgency, Webhook, WebhookFormat};
 pub use builder::Builder;
 pub use call::{Call, CommandCall, HttpCall, OAuth, is_web_url, placeholders};
 pub use cases::{Case, Fingerprint};
@@ -45,7 +48,7 @@ pub use problem::{Level, Place, Problem, Problems, near_miss, suggest};
 pub use rule::Rule;
 pub use schema::{Schema, Schemas};
 pub use secrets::{REDACTED, Secrets, is_credential_field, is_secret_name};
-pub use settings::{Alerts, Concurrency, Nats, Sampling, Settings, Smtp, SmtpTls};
+pub use settings::{Concurrency, Nats, SYSTEM_CONFIG, Sampling, Settings};
 pub use skill::{CallLimit, Contract, Skill, name_mistake};
 pub use source::{Endpoint, Location, Origin, Source};
 pub use values::{Landmark, Span};

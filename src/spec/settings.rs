@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use lettre::message::Mailbox;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::alerts::{Alerts, is_word};
 use super::builder::{SHORTEST_INTERVAL, check_timing};
 use super::manifest::{Manifest, Written};
 use super::node::{Kind, Node};
@@ -20,6 +20,8 @@ use super::values::{Landmark, Parsed, Span};
 use super::vars::{Expander, Surroundings};
 use super::{Findings, WatchLimits, yaml};
 use crate::wire::{DEFAULT_PORT, DEFAULT_PREFIX, Names};
+
+pub const SYSTEM_CONFIG: &str = "/etc/skillwatch/skillwatch.yaml";
 
 /// What `defaults` may hold: nothing that could make a skill be called that otherwise would not be.
 pub(super) const DEFAULT_KEYS: &[&str] = &[
@@ -35,6 +37,7 @@ pub(super) const DEFAULT_KEYS: &[&str] = &[
     "envelope",
     "drift",
     "owner",
+    "runbook",
     "tags",
 ];
 
@@ -69,7 +72,7 @@ pub struct Settings {
     /// The line of each top-level key.
     #[serde(skip)]
     pub lines: BTreeMap<String, u32>,
-    /// For each top-level key that uses a variable with no value here, which one.
+    /// For each part that uses a variable with no value here, which one. See [`Settings::require`].
     #[serde(skip)]
     unset: BTreeMap<String, String>,
 }
@@ -167,58 +170,6 @@ impl Nats {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Alerts {
-    pub smtp: Option<Smtp>,
-    pub to: Vec<Parsed<Mailbox>>,
-    pub group_wait: Span,
-}
-
-impl Alerts {
-    pub fn recipients(&self) -> Vec<String> {
-        self.to.iter().map(|to| to.0.to_string()).collect()
-    }
-}
-
-impl Default for Alerts {
-    fn default() -> Self {
-        Self { smtp: None, to: Vec::new(), group_wait: Span::seconds(30) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Smtp {
-    pub host: String,
-    port: Option<u16>,
-    #[serde(default)]
-    pub tls: SmtpTls,
-    #[serde(alias = "user")]
-    pub username: Option<String>,
-    pub password: Option<String>,
-    pub from: Parsed<Mailbox>,
-    pub ca_file: Option<PathBuf>,
-}
-
-impl Smtp {
-    pub fn port(&self) -> u16 {
-        self.port.unwrap_or(match self.tls {
-            SmtpTls::Starttls => 587,
-            SmtpTls::Implicit => 465,
-            SmtpTls::None => 25,
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SmtpTls {
-    #[default]
-    Starttls,
-    Implicit,
-    None,
-}
-
 impl Settings {
     /// Reads as much as can be read; `findings` says what could not.
     pub fn parse(text: &str, file: &Path, surroundings: &Surroundings, findings: &mut Findings) -> Self {
@@ -241,7 +192,9 @@ impl Settings {
                     }
                     _ => {
                         let Findings { problems, secrets } = findings;
-                        Expander { surroundings, place: &place, secrets, problems }.expand(&mut section.value)
+                        let mut expander = Expander { surroundings, place: &place, secrets, problems };
+                        expand_part(section.key.clone(), &mut section.value, &mut expander, &mut unset);
+                        None
                     }
                 };
                 unset.extend(missing.map(|message| (section.key.clone(), message)));
@@ -264,16 +217,23 @@ impl Settings {
         settings.anchor_paths();
         settings.collect_secrets(findings);
         for (path, message) in settings.mistakes(is_whole) {
-            if !settings.unset.contains_key(path[0]) {
-                findings.problems.error(place.at(node.line_of(path.iter().copied())), message);
+            if settings.unset_in(path.split('.').next().unwrap_or_default()).next().is_none() {
+                findings.problems.error(place.at(node.line_of(path.split('.'))), message);
             }
         }
         settings
     }
 
-    /// Fails if the top-level `key` uses a variable that has no value here.
-    pub fn require(&self, key: &str) -> Result<(), Unusable> {
-        self.unset.get(key).map_or(Ok(()), |message| Err(Unusable(format!("`{key}` cannot be used: {message}"))))
+    /// Fails if `part` uses a variable that has no value here. A part is a top-level key, or one like `alerts.smtp`.
+    pub fn require(&self, part: &str) -> Result<(), Unusable> {
+        self.unset_in(part).next().map_or(Ok(()), Err)
+    }
+
+    pub fn unset_in(&self, part: &str) -> impl Iterator<Item = Unusable> {
+        let is_within =
+            move |key: &str| key.strip_prefix(part).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let unset = self.unset.iter().filter(move |(key, _)| is_within(key));
+        unset.map(|(key, message)| Unusable(format!("`{key}` cannot be used: {message}")))
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, Unusable> {
@@ -282,8 +242,9 @@ impl Settings {
         Ok(self.folder.join(self.state_dir.as_deref().unwrap_or(Path::new(default))))
     }
 
-    pub fn node(&self) -> Result<Option<&str>, Unusable> {
-        self.require("node").map(|()| self.node.as_deref())
+    pub fn node(&self) -> Result<String, Unusable> {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        self.require("node").map(|()| self.node.clone().unwrap_or_else(host_name))
     }
 
     pub fn listen(&self) -> Result<SocketAddr, Unusable> {
@@ -294,75 +255,67 @@ impl Settings {
         let Nats { url, creds_file, ca_file, cert_file, key_file, program, .. } = &mut self.nats;
         *url = url.iter().flat_map(|list| list.split(',')).map(|url| url.trim().to_owned()).collect();
         url.retain(|url| !url.is_empty());
-        let smtp_ca = self.alerts.smtp.iter_mut().filter_map(|smtp| smtp.ca_file.as_mut());
+        self.alerts.anchor_paths(&self.folder);
         let program = program.iter_mut().filter(|program| program.components().count() > 1);
         let files = [creds_file, ca_file, cert_file, key_file].into_iter().flatten();
-        for path in files.chain(smtp_ca).chain(program).chain(self.probes.iter_mut().flatten()) {
+        for path in files.chain(program).chain(self.probes.iter_mut().flatten()) {
             *path = self.folder.join(&*path);
         }
     }
 
     fn collect_secrets(&self, findings: &mut Findings) {
-        let smtp_password = self.alerts.smtp.iter().flat_map(|smtp| &smtp.password);
-        smtp_password
-            .chain(&self.nats.token)
-            .chain(&self.nats.password)
-            .for_each(|secret| findings.secrets.add(secret));
+        self.alerts.collect_secrets(&mut findings.secrets);
+        self.nats.token.iter().chain(&self.nats.password).for_each(|secret| findings.secrets.add(secret));
         self.nats.url.iter().for_each(|url| findings.secrets.add_from_url(url));
     }
 
     /// What is wrong between keys. A key seems absent when it could not be read, so absence counts only if all could.
-    fn mistakes(&self, is_whole: bool) -> Vec<(&'static [&'static str], String)> {
-        let (nats, smtp) = (&self.nats, self.alerts.smtp.as_ref());
-        let is_word =
-            |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    fn mistakes(&self, is_whole: bool) -> Vec<(String, String)> {
+        let nats = &self.nats;
         let has_login = nats.token.is_some() || nats.user.is_some() || nats.creds_file.is_some();
-        let rules: [(bool, &[&str], &str); 12] = [
-            (self.watch_list.score > 100, &["watch_list", "score"], "`score`: write one from 0 to 100"),
-            (!self.listen.0.ip().is_loopback(), &["listen"], "`listen`: use a loopback address, like 127.0.0.1:9470"),
-            (!is_word(&nats.prefix), &["nats", "prefix"], "`prefix`: use only letters, digits, _ and -"),
-            (nats.port == 0, &["nats", "port"], "`port`: routers must know it; write one from 1 to 65535"),
+        let rules = [
+            (self.watch_list.score > 100, "watch_list.score", "`score`: write one from 0 to 100"),
+            (!self.listen.0.ip().is_loopback(), "listen", "`listen`: use a loopback address, like 127.0.0.1:9470"),
+            (!is_word(&nats.prefix), "nats.prefix", "`prefix`: use only letters, digits, _ and -"),
+            (nats.port == 0, "nats.port", "`port`: routers must know it; write one from 1 to 65535"),
             (
                 nats.url.iter().any(|url| url.parse::<async_nats::ServerAddr>().is_err()),
-                &["nats", "url"],
+                "nats.url",
                 "`url`: write nats://host:4222 or tls://host:4222",
             ),
             (
                 is_whole && nats.is_private() && has_login,
-                &["nats"],
+                "nats",
                 "credentials go with `url`; add it, or remove them to use the private server",
             ),
-            (is_whole && nats.user.is_some() != nats.password.is_some(), &["nats"], "give both `user` and `password`"),
+            (is_whole && nats.user.is_some() != nats.password.is_some(), "nats", "give both `user` and `password`"),
             (
                 is_whole && nats.cert_file.is_some() != nats.key_file.is_some(),
-                &["nats"],
+                "nats",
                 "give both `cert_file` and `key_file`",
             ),
             (
-                is_whole && smtp.is_some_and(|smtp| smtp.username.is_some() != smtp.password.is_some()),
-                &["alerts", "smtp"],
-                "give both `username` and `password`",
-            ),
-            (
-                is_whole && smtp.is_some() && self.alerts.to.is_empty(),
-                &["alerts"],
-                "mail has nowhere to go; add `to: [address]`",
-            ),
-            (
-                is_whole && smtp.is_none() && !self.alerts.to.is_empty(),
-                &["alerts"],
-                "mail needs a server; add `smtp: {host: …, from: …}`",
-            ),
-            (
                 self.sampling.is_some_and(|sampling| sampling.every.0 < SHORTEST_INTERVAL),
-                &["sampling", "every"],
+                "sampling.every",
                 "`every`: write 100ms or more",
             ),
         ];
-        let broken = rules.into_iter().filter(|rule| rule.0).map(|(_, path, message)| (path, message.to_owned()));
-        broken
-            .chain(self.node.as_deref().and_then(name_mistake).map(|message| (["node"].as_slice(), message)))
-            .collect()
+        let broken =
+            rules.into_iter().filter(|rule| rule.0).map(|(_, path, message)| (path.to_owned(), message.to_owned()));
+        let node = self.node.as_deref().and_then(name_mistake).map(|message| ("node".to_owned(), message));
+        broken.chain(node).chain(self.alerts.mistakes(is_whole)).collect()
+    }
+}
+
+/// Each way of alerting is a part of its own, so that one without its secret leaves the others working.
+fn expand_part(part: String, node: &mut Node, expander: &mut Expander, unset: &mut BTreeMap<String, String>) {
+    match (part.as_str(), &mut node.kind) {
+        ("alerts" | "alerts.webhooks", Kind::Map(entries)) => {
+            for entry in entries {
+                expand_part(format!("{part}.{}", entry.key), &mut entry.value, expander, unset);
+            }
+        }
+        _ => unset.extend(expander.expand(node).map(|message| (part, message))),
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Skill {
     pub is_repeatable: bool,
     pub depends_on: Vec<String>,
     pub owner: Option<String>,
+    pub runbook: Option<String>,
     pub tags: Vec<String>,
     pub metadata: Map<String, Value>,
 }

@@ -44,6 +44,20 @@ impl TryFrom<String> for Span {
     }
 }
 
+/// A value, or `off`.
+#[derive(Clone, Debug)]
+pub struct OrOff<T>(pub Option<T>);
+
+impl<'de, T: TryFrom<String, Error: std::fmt::Display>> Deserialize<'de> for OrOff<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        if ["off", "false", "no", "never"].contains(&text.trim().to_lowercase().as_str()) {
+            return Ok(Self(None));
+        }
+        T::try_from(text).map(|value| Self(Some(value))).map_err(|how| de::Error::custom(format!("{how}, or `off`")))
+    }
+}
+
 /// `512KiB`, `4MB`, or bare bytes. Units are powers of 1024.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]

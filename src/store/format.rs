@@ -16,7 +16,10 @@ const MIGRATIONS: &[&str] = &["
         skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, message TEXT,
         PRIMARY KEY (skill, at)
     ) WITHOUT ROWID;
-    CREATE TABLE events (skill INTEGER NOT NULL, at INTEGER NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL);
+    CREATE TABLE events (
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, kind TEXT NOT NULL, status TEXT NOT NULL, body TEXT NOT NULL
+    );
+    CREATE TABLE runs (started INTEGER PRIMARY KEY, seen INTEGER NOT NULL);
     CREATE INDEX events_of_skill ON events (skill, at);
     CREATE TABLE outbox (id TEXT NOT NULL UNIQUE, mail TEXT NOT NULL);
 "];

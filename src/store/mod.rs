@@ -2,6 +2,7 @@
 
 mod format;
 mod read;
+pub mod timeline;
 mod write;
 
 use std::fs::{DirBuilder, File, TryLockError};
@@ -13,10 +14,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 pub use read::{EventRow, History, ProbeRow, Saved};
 use rusqlite::Connection;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 pub use write::Write;
 
 const BATCH_WAIT: Duration = Duration::from_secs(1);
+const SYNC_WAIT: Duration = Duration::from_secs(5);
 /// Past this many waiting writes, the disk is stuck and history is dropped.
 const MOST_QUEUED: usize = 250_000;
 
@@ -31,6 +34,8 @@ struct Queue {
     writes: Vec<Write>,
     /// How many were left by the last compaction.
     kept: usize,
+    /// Dropped once the writes before them have been made.
+    waiters: Vec<oneshot::Sender<()>>,
     is_urgent: bool,
     is_closed: bool,
     /// Why the last batch could not be written.
@@ -77,6 +82,14 @@ impl Store {
         self.shared.1.notify_one();
     }
 
+    /// Ends once all that is queued now is on disk. A disk that is full or stuck holds it up only briefly.
+    pub fn synced(&self) -> impl Future<Output = ()> + use<> {
+        let (waiter, written) = oneshot::channel();
+        self.queue().waiters.push(waiter);
+        self.flush();
+        async { drop(tokio::time::timeout(SYNC_WAIT, written).await) }
+    }
+
     pub fn trouble(&self) -> Option<String> {
         self.queue().trouble.clone()
     }
@@ -100,7 +113,7 @@ impl Store {
                 .wait_timeout_while(self.queue(), BATCH_WAIT, should_wait)
                 .unwrap_or_else(PoisonError::into_inner);
             batch.append(&mut queue.writes);
-            let is_last = queue.is_closed;
+            let (is_last, _waiters) = (queue.is_closed, std::mem::take(&mut queue.waiters));
             (queue.is_urgent, queue.kept) = (false, 0);
             drop(queue);
 

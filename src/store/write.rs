@@ -30,7 +30,9 @@ pub enum Write {
     /// The skill's drift was accepted at this time.
     Accepted(Arc<str>, i64),
     /// Together, so that a crash neither loses a mail nor writes it twice.
-    Mail(Vec<Mail>, Told),
+    Mail(Vec<Mail>, Option<Box<Told>>),
+    /// The daemon that started at the first time was running at the second.
+    Alive(i64, i64),
     MailDone(String),
     /// Drops old history. Holds the time.
     Prune(i64),
@@ -41,7 +43,8 @@ impl Write {
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
         let event = |record: &Record, kind: &str, body: String| {
             let skill = skill_id(db, &record.skill)?;
-            run("INSERT INTO events VALUES (?, ?, ?, ?)", params![skill, record.at.timestamp_millis(), kind, body])
+            let (at, status) = (record.at.timestamp_millis(), record.status.to_string());
+            run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", params![skill, at, kind, status, body])
         };
         match self {
             Self::State(name, saved) => {
@@ -50,8 +53,8 @@ impl Write {
             // Every breaking drift since it was last well.
             Self::Accepted(name, at) => run(
                 "UPDATE events SET body = json_set(body, '$.accepted_at', ?2)
-                 WHERE skill = ?1 AND kind = 'drift' AND body ->> 'status' IN ('degraded', 'faulty') AND body ->> 'accepted_at' IS NULL
-                 AND at >= (SELECT coalesce(max(at), 0) FROM events WHERE skill = ?1 AND kind = 'status' AND body ->> 'status' = 'normal')",
+                 WHERE skill = ?1 AND kind = 'drift' AND status IN ('degraded', 'faulty') AND body ->> 'accepted_at' IS NULL
+                 AND at >= (SELECT coalesce(max(at), 0) FROM events WHERE skill = ?1 AND kind = 'status' AND status = 'normal')",
                 params![skill_id(db, name)?, json(&chrono::DateTime::from_timestamp_millis(*at)).trim_matches('"')],
             ),
             Self::Forget(name) => run("UPDATE skills SET state = NULL, learned = NULL WHERE name = ?", params![name]),
@@ -68,8 +71,9 @@ impl Write {
                 mails.iter().try_for_each(|mail| {
                     run("INSERT OR IGNORE INTO outbox VALUES (?, ?)", params![mail.key(), json(mail)])
                 })?;
-                run("REPLACE INTO meta VALUES ('told', ?)", params![json(told)])
+                told.iter().try_for_each(|told| run("REPLACE INTO meta VALUES ('told', ?)", params![json(told)]))
             }
+            Self::Alive(started, seen) => run("REPLACE INTO runs VALUES (?, ?)", params![started, seen]),
             Self::MailDone(id) => run("DELETE FROM outbox WHERE id = ?", params![id]),
             Self::Prune(now) => {
                 run(
@@ -86,19 +90,23 @@ impl Write {
 pub(super) fn compact(writes: &mut Vec<Write>) {
     let (mut replaced, mut events) = (HashSet::new(), 0);
     writes.reverse();
-    writes.retain(|write| match write {
+    writes.retain_mut(|write| match &mut *write {
         Write::Probe(..) | Write::Prune(_) => false,
         Write::Status(_) | Write::Drift(_) => {
             events += 1;
             events <= MOST_EVENTS_HELD
         }
-        Write::State(name, _) | Write::Accepted(name, _) | Write::Forget(name) => {
-            replaced.insert((std::mem::discriminant(write), name.clone()))
+        Write::State(name, _) => replaced.insert(("state", name.clone())),
+        Write::Accepted(name, _) => replaced.insert(("accepted", name.clone())),
+        Write::Forget(name) => replaced.insert(("forget", name.clone())),
+        Write::Listing(name, _) => replaced.insert(("listing", name.as_str().into())),
+        Write::Calls(name, _) => replaced.insert(("calls", name.as_str().into())),
+        Write::Alive(..) => replaced.insert(("alive", "".into())),
+        Write::Mail(mails, told) => {
+            told.take_if(|_| !replaced.insert(("told", "".into())));
+            told.is_some() || !mails.is_empty()
         }
-        Write::Listing(name, _) | Write::Calls(name, _) => {
-            replaced.insert((std::mem::discriminant(write), name.as_str().into()))
-        }
-        Write::Mail(..) | Write::MailDone(_) => true,
+        Write::MailDone(_) => true,
     });
     writes.reverse();
 }

@@ -1,8 +1,10 @@
 """aiosmtpd on loopback: smtp_server.py PORT starttls|implicit|none FOLDER.
 
-Each mail and each login becomes a line of FOLDER/log.jsonl. While FOLDER/busy exists, mail gets a 451.
+Each mail and each login becomes a line of FOLDER/log.jsonl. While FOLDER/busy exists, mail gets a 451,
+and while FOLDER/stalled does, no answer.
 """
 
+import asyncio
 import email
 import email.policy
 import json
@@ -37,13 +39,17 @@ class Handler:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
+        while (folder / "stalled").exists():
+            await asyncio.sleep(0.1)
         if (folder / "busy").exists():
             log(kind="deferred")
             return "451 try later"
         mail = email.message_from_bytes(envelope.content, policy=email.policy.strict)
         parts = {part.get_content_subtype(): part.get_content() for part in mail.walk() if not part.is_multipart()}
         headers = {name.lower(): str(value) for name, value in mail.items()}
-        log(kind="mail", recipients=envelope.rcpt_tos, **headers, **parts)
+        lines = envelope.content.split(b"\r\n")
+        is_strict = all(len(line) <= 998 and line.isascii() and b"\n" not in line for line in lines)
+        log(kind="mail", recipients=envelope.rcpt_tos, is_strict=is_strict, **headers, **parts)
         return "250 queued as 42"
 
 

@@ -79,7 +79,7 @@ async fn the_demo_tells_its_whole_story() {
         "picks weather.",
         "faulty  weather  auth",
         "picks weather_backup.",
-        "Subject: [skillwatch] weather",
+        "Subject: weather",
         "degraded  search  slow",
         "picks search_backup.",
         "faulty  invoice_total  schema",

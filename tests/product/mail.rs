@@ -14,7 +14,10 @@ async fn each_kind_of_tls_works_on_any_port() {
         let smtp = Smtp::start(tls).await;
         let ran = alert_test(smtp.alerts()).await;
         assert_has(&ran.stdout, "250 queued as 42");
-        assert_eq!((ran.code, smtp.subjects(), smtp.log("login").len()), (0, vec!["[skillwatch] test mail".into()], 1));
+        assert_eq!(
+            (ran.code, smtp.subjects(), smtp.log("login").len()),
+            (0, vec!["Test alert from skillwatch".into()], 1)
+        );
     }
 }
 
@@ -30,27 +33,103 @@ async fn no_password_is_sent_without_starttls_or_to_an_unknown_certificate() {
     }
 }
 
+/// A project that mails `smtp`, with `more` added to its `alerts`.
+pub fn mailing(smtp: &Smtp, skills: Value, more: Value) -> Project {
+    let (project, mut alerts) = (Project::new(skills), smtp.alerts());
+    alerts.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    project.configure(json!({"alerts": alerts}));
+    project
+}
+
 #[tokio::test]
-async fn changes_are_grouped_and_a_refused_address_stops_no_other() {
+async fn an_expired_credential_is_one_mail_for_twenty_skills_and_one_recovery_in_its_thread() {
+    let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
+    let skill = |number| {
+        http.skill("crm", json!({"name": format!("查询{number}"), "runbook": "https://wiki.example.com/crm?a=1&b=2"}))
+    };
+    let to = json!(["oncall@example.com", "Lead <lead@example.com>"]);
+    let project = mailing(&smtp, (0..20).map(skill).collect(), json!({"to": to, "group_wait": "2s"}));
+    let daemon = project.start().await;
+    daemon.until_is("查询19", "normal").await;
+    http.answer("crm", 401, json!({"error": "token <b>expired</b>\r\nBcc: x@example.com"}));
+    let fault = smtp.until_mail(1).await;
+    http.mend("crm");
+    let recovery = smtp.until_mail(2).await;
+    daemon.stop().await;
+
+    assert_has(&fault["subject"], "20 skills faulty: auth at 127.0.0.1:");
+    assert_has(&recovery["subject"], "20 skills recovered after");
+    assert_eq!((smtp.log("mail").len(), smtp.log("login").len()), (2, 2));
+    assert_eq!(fault["recipients"], json!(["lead@example.com", "oncall@example.com"]));
+    assert_eq!([&recovery["in-reply-to"], &recovery["references"]], [&fault["message-id"]; 2]);
+    assert_eq!(
+        [&fault["auto-submitted"], &fault["mime-version"], &fault["bcc"]],
+        [&json!("auto-generated"), &json!("1.0"), &Value::Null]
+    );
+    assert!(fault["date"].is_string() && fault["is_strict"] == true, "{fault}");
+    for wanted in ["HTTP 401", "Renew the credential", "查询7", "https://wiki.example.com/crm?a=1&b=2", "xxx"] {
+        assert_has(&fault["plain"], wanted);
+    }
+    assert_has(&fault["html"], "token &lt;b&gt;expired");
+    assert_has(&fault["html"], "<a href=");
+
+    // The command in the mail works from anywhere.
+    let command = fault["plain"].as_str().unwrap().lines().find(|line| line.contains("skillwatch probe")).unwrap();
+    let _daemon = project.start().await;
+    let words: Vec<_> = command.split_whitespace().skip(1).map(|word| word.trim_matches('\'')).collect();
+    assert_eq!(Project::empty().run(&words).await.code, 0, "{command}");
+}
+
+#[tokio::test]
+async fn a_refused_address_stops_no_other_and_shows_in_status() {
     let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
     http.answer("a", 500, json!({}));
-    let mut chinese = http.skill("a", json!({}));
-    chinese["name"] = "查询".into();
-    let project = Project::new(json!([
-        http.skill("a", json!({})),
-        chinese,
-        http.skill("b", json!({"fingerprint": {"expected_output_hash": "0".repeat(64)}}))
-    ]));
-    let mut alerts = smtp.alerts();
-    (alerts["to"], alerts["group_wait"]) =
-        (json!(["nobody@example.com", "full@example.com", "oncall@example.com"]), json!("4s"));
-    project.configure(json!({"alerts": alerts}));
-    let _daemon = project.start().await;
-    let mail = smtp.until_mail(1).await;
-    assert_eq!(mail["subject"], "[skillwatch] 2 faulty, 1 degraded: a, 查询, b");
-    assert_eq!(mail["recipients"], json!(["oncall@example.com"]));
+    let to = json!(["nobody@example.com", "full@example.com", "oncall@example.com"]);
+    let project = mailing(&smtp, http.skill("a", json!({})), json!({"to": to}));
+    let daemon = project.start().await;
+    assert_eq!(smtp.until_mail(1).await["recipients"], json!(["oncall@example.com"]));
     http.mend("a");
-    assert_eq!(smtp.until_mail(2).await["subject"], "[skillwatch] 2 recovered: a, 查询");
+    assert_has(&smtp.until_mail(2).await["subject"], "a recovered");
+    until("four waiting copies", async || daemon.overview().await["daemon"]["undelivered_mail"] == 4).await;
+    let status = project.run(&["status"]).await.stdout;
+    ["to nobody@example.com", "550", "452", "4 alerts not delivered"]
+        .iter()
+        .for_each(|wanted| assert_has(&status, wanted));
+}
+
+#[tokio::test]
+async fn a_server_that_stops_answering_is_given_up_on_in_time() {
+    let smtp = Smtp::start("starttls").await;
+    smtp.set_flag("stalled", true);
+    let mut alerts = smtp.alerts();
+    alerts["smtp"]["timeout"] = "1s".into();
+    let ran = alert_test(alerts).await;
+    assert_has(&ran.stdout, "no answer within 1 s");
+    assert_eq!(ran.code, 1);
+}
+
+#[tokio::test]
+async fn kills_at_any_moment_lose_no_mail_and_repeat_only_one_under_way() {
+    let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
+    let names: Vec<_> = (0..8).map(|number| format!("s{number}")).collect();
+    let routes: Vec<_> = names.iter().map(|name| json!({"name": name, "to": format!("{name}@example.com")})).collect();
+    let skills = names.iter().map(|name| http.skill(name, json!({}))).collect();
+    let project = mailing(&smtp, skills, json!({"routes": routes, "group_wait": "0s"}));
+    // Each kill comes a little later, from before the fault is known until after it is mailed.
+    for (round, name) in names.iter().enumerate() {
+        let mut daemon = project.start().await;
+        http.answer(name, 401, json!({}));
+        http.until_called_again(name, 1 + 2 * round).await;
+        daemon.end(Signal::KILL).await;
+    }
+    let daemon = project.start().await;
+    let ids_for = |name: &String| {
+        let mails = smtp.log("mail").into_iter().filter(|mail| mail["recipients"][0] == format!("{name}@example.com"));
+        mails.map(|mail| mail["message-id"].to_string()).collect::<std::collections::BTreeSet<_>>()
+    };
+    until("a mail for each", async || names.iter().all(|name| !ids_for(name).is_empty())).await;
+    daemon.stop().await;
+    assert!(names.iter().all(|name| ids_for(name).len() == 1), "{:?}", smtp.subjects());
 }
 
 #[tokio::test]
@@ -70,8 +149,7 @@ async fn a_fault_from_before_mail_was_set_up_is_mailed_once_it_is() {
 async fn a_restart_repeats_no_mail_and_a_recovery_meanwhile_is_mailed_once() {
     let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
     http.answer("a", 401, json!({}));
-    let project = Project::new(http.skill("a", json!({})));
-    project.configure(json!({"alerts": smtp.alerts()}));
+    let project = mailing(&smtp, http.skill("a", json!({})), json!({}));
     let daemon = project.start().await;
     smtp.until_mail(1).await;
     daemon.stop().await;
@@ -82,17 +160,16 @@ async fn a_restart_repeats_no_mail_and_a_recovery_meanwhile_is_mailed_once() {
     http.mend("a");
     let daemon = project.start().await;
     smtp.until_mail(2).await;
-    assert_eq!(smtp.subjects(), ["[skillwatch] a is faulty: auth", "[skillwatch] a has recovered and is normal"]);
+    assert_eq!(smtp.kinds(), ["fault", "recovery"]);
     assert_eq!(daemon.history("a").await, ["faulty", "normal"]);
 }
 
 #[tokio::test]
 async fn deferred_mail_arrives_later_in_order_even_after_a_kill() {
     let (http, smtp) = (Http::start().await, Smtp::start("starttls").await);
-    smtp.set_busy(true);
+    smtp.set_flag("busy", true);
     http.answer("a", 401, json!({}));
-    let project = Project::new(http.skill("a", json!({})));
-    project.configure(json!({"alerts": smtp.alerts()}));
+    let project = mailing(&smtp, http.skill("a", json!({})), json!({}));
     let mut daemon = project.start().await;
     until("a deferral", async || !smtp.log("deferred").is_empty()).await;
     http.mend("a");
@@ -102,7 +179,7 @@ async fn deferred_mail_arrives_later_in_order_even_after_a_kill() {
     daemon.end(Signal::KILL).await;
 
     let _daemon = project.start().await;
-    smtp.set_busy(false);
+    smtp.set_flag("busy", false);
     smtp.until_mail(2).await;
-    assert_eq!(smtp.subjects(), ["[skillwatch] a is faulty: auth", "[skillwatch] a has recovered and is normal"]);
+    assert_eq!(smtp.kinds(), ["fault", "recovery"]);
 }

@@ -1,5 +1,6 @@
 //! The real binary against real parts. Run with `scripts/test`, which installs them.
 
+mod alerts;
 mod budget;
 mod cases;
 mod checks;

@@ -56,7 +56,8 @@ async fn a_python_routers_bad_parameters_are_listed_and_mailed_once_and_degrade_
     until("more reports", async || daemon.overview().await["daemon"]["reports"]["calls"].as_u64() > Some(200)).await;
     http.answer("later", 500, json!({}));
     smtp.until_mail(2).await;
-    assert_eq!(smtp.subjects(), ["[skillwatch] orders is on the watch list", "[skillwatch] later is faulty: error"]);
+    assert_eq!(smtp.kinds(), ["change", "fault"]);
+    assert_eq!(smtp.subjects()[0], "orders is on the watch list");
     let record = daemon.record("orders").await;
     assert_eq!([&record["status"], &record["watch_list"][0]["kind"]], ["normal", "param_errors"]);
 }

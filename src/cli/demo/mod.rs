@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use anstream::println;
 use anyhow::{Context, bail};
+use axum::Json;
+use axum::routing::post;
+use serde_json::Value;
 use skills::Faults;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -16,7 +19,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::look::{self, paint};
 use super::{Exit, status};
-use crate::alert::Mail;
 use crate::client::Client;
 use crate::daemon::{self, control};
 use crate::wire::Status;
@@ -43,15 +45,17 @@ pub async fn run(stop: CancellationToken) -> anyhow::Result<Exit> {
     )?;
     let settings = serde_json::json!({
         "probes": "skills.yaml", "node": "demo", "listen": "127.0.0.1:0", "nats": {"port": nats_port},
-        "defaults": {"interval": "500ms"}, "alerts": {"group_wait": "2s"},
+        "defaults": {"interval": "500ms"},
+        "alerts": {"group_wait": "2s", "webhooks": {"screen": {"url": format!("http://{}/alerts", listener.local_addr()?)}}},
     });
     std::fs::write(&config, settings.to_string())?;
 
-    let ((faults, switches), (mail_tap, mail)) = (watch::channel(Faults::default()), mpsc::unbounded_channel());
-    tokio::spawn(axum::serve(listener, skills::routes(switches)).into_future());
+    let ((faults, switches), (inbox, mail)) = (watch::channel(Faults::default()), mpsc::unbounded_channel());
+    let receive = move |Json(alert)| std::future::ready(inbox.send(alert).map_err(|_| "the demo is over"));
+    tokio::spawn(axum::serve(listener, skills::routes(switches).route("/alerts", post(receive))).into_future());
     let daemon = async {
         let _ends_the_story = stop.clone().drop_guard();
-        daemon::run(&config, stop.clone(), Some(mail_tap)).await
+        daemon::run(&config, stop.clone()).await
     };
     let story = async {
         let _ends_the_daemon = stop.clone().drop_guard();
@@ -65,7 +69,7 @@ pub async fn run(stop: CancellationToken) -> anyhow::Result<Exit> {
 struct Stage<'a> {
     router: Client,
     faults: watch::Sender<Faults>,
-    mail: mpsc::UnboundedReceiver<Mail>,
+    mail: mpsc::UnboundedReceiver<Value>,
     state_dir: &'a Path,
 }
 
@@ -121,11 +125,17 @@ impl Stage<'_> {
             println!("{}", line.trim_end());
         }
         self.show_choices(awaited);
-        let mail =
-            timeout(SCENE_LIMIT, self.mail.recv()).await.ok().flatten().context("the demo's mail did not come")?;
         println!("  This mail would go out:");
-        for line in format!("Subject: {}\n\n{}", mail.subject, mail.text).lines() {
-            println!("    {}", paint(look::FAINT, format!("│ {line}").trim_end()));
+        // Each of these skills is an incident of its own.
+        for _ in awaited {
+            let mail =
+                timeout(SCENE_LIMIT, self.mail.recv()).await.ok().flatten().context("the demo's mail did not come")?;
+            let [subject, text] = ["subject", "text"].map(|key| mail[key].as_str().unwrap_or_default());
+            let body =
+                text.split("\nTo see it").next().filter(|_| awaited.len() == 1).map(|body| format!("\n\n{body}"));
+            for line in format!("Subject: {subject}{}", body.unwrap_or_default()).lines() {
+                println!("  {}", paint(look::FAINT, format!("  │ {line}").trim_end()));
+            }
         }
         Ok(())
     }

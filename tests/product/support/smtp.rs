@@ -48,8 +48,13 @@ impl Smtp {
         until_some(&format!("mail number {number}"), async || self.log("mail").get(number - 1).cloned()).await
     }
 
-    pub fn set_busy(&self, is_busy: bool) {
-        let flag = self.folder.path().join("busy");
-        if is_busy { std::fs::write(flag, "") } else { std::fs::remove_file(flag) }.unwrap();
+    pub fn kinds(&self) -> Vec<Value> {
+        self.log("mail").iter().map(|mail| mail["x-skillwatch-kind"].clone()).collect()
+    }
+
+    /// `busy` or `stalled`.
+    pub fn set_flag(&self, flag: &str, is_set: bool) {
+        let flag = self.folder.path().join(flag);
+        if is_set { std::fs::write(flag, "") } else { std::fs::remove_file(flag) }.unwrap();
     }
 }

@@ -1,0 +1,87 @@
+//! Who hears about a skill, and when nobody does. Pure.
+
+use std::collections::BTreeSet;
+
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{Alerts, Receiver, Urgency};
+use crate::text::{covers, matches};
+
+/// What alerts need to know of a skill beside its status.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// Its server, origin or program.
+    pub place: String,
+    pub owner: Option<String>,
+    pub tags: Vec<String>,
+    pub depends_on: Vec<String>,
+    pub runbook: Option<String>,
+    pub interval_ms: i64,
+    /// It must stay well for this long before a new fault has nothing to do with the last.
+    pub steady_ms: i64,
+    /// The latest, oldest first: when, and whether it passed.
+    pub probes: Vec<(i64, bool)>,
+}
+
+impl Profile {
+    pub fn last_probe(&self, that_passed: bool) -> Option<i64> {
+        self.probes.iter().rfind(|(_, passed)| *passed == that_passed).map(|(at, _)| *at)
+    }
+
+    fn fits(&self, skill: &str, [names, tags, owners]: [&[String]; 3]) -> bool {
+        let any_of = |patterns: &[String], values: &[String]| {
+            let fits =
+                |pattern: &String| values.iter().any(|value| matches(&pattern.to_lowercase(), &value.to_lowercase()));
+            patterns.is_empty() || patterns.iter().any(fits)
+        };
+        (names.is_empty() || names.iter().any(|pattern| covers(pattern, skill)))
+            && any_of(tags, &self.tags)
+            && any_of(owners, self.owner.as_slice())
+    }
+}
+
+/// Stored as JSON: fields may be added, and none renamed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Silence {
+    pub id: u32,
+    pub patterns: Vec<String>,
+    pub until: DateTime<Utc>,
+    pub comment: String,
+    pub by: String,
+}
+
+pub struct Audience<'a> {
+    pub alerts: &'a Alerts,
+    pub zone: Tz,
+}
+
+impl Audience<'_> {
+    /// Those of every route that fits, or else the default.
+    pub fn receivers(&self, skill: &str, profile: &Profile, urgency: Urgency) -> BTreeSet<String> {
+        let name = |receiver: &Receiver| match receiver {
+            Receiver::Address(name) | Receiver::Webhook(name) => Some(name.clone()),
+            Receiver::Owner => profile.owner.as_deref().and_then(Receiver::address),
+        };
+        let routes = self.alerts.routes.iter().filter(|route| {
+            (route.severity.is_empty() || route.severity.contains(&urgency))
+                && profile.fits(skill, [&route.name, &route.tag, &route.owner])
+        });
+        let mut receivers: BTreeSet<_> = routes.clone().flat_map(|route| &route.to).filter_map(name).collect();
+        // `to: []` means nobody, but an owner without an address must not.
+        if receivers.is_empty() && !routes.clone().any(|route| route.to.is_empty()) {
+            receivers.extend(self.alerts.to.iter().filter_map(name));
+        }
+        receivers.extend(self.alerts.unnamed_webhooks().cloned());
+        receivers
+    }
+
+    pub fn is_muted(&self, now: i64, silences: &[Silence], skill: &str, profile: &Profile) -> bool {
+        let mut silences = silences.iter().filter(|silence| now < silence.until.timestamp_millis());
+        silences.any(|silence| silence.patterns.iter().any(|pattern| covers(pattern, skill)))
+            || self.alerts.maintenance.iter().any(|window| {
+                profile.fits(skill, [&window.name, &window.tag, &window.owner]) && window.is_open(now, self.zone)
+            })
+    }
+}

@@ -1,0 +1,373 @@
+//! The policy on timelines, in simulated time. Skills are probed every 10 s, and `group_wait` is 30 s.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::DateTime;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::spec::Alerts;
+use crate::wire::Status::{self, Degraded, Faulty, Normal, Unknown};
+use crate::wire::{Change, DriftEvent, Reason, Record, Severity};
+
+const HOUR: i64 = 3600;
+
+/// Time is in seconds from Thursday 1 January 1970, 00:00 UTC. A skill's place is what its name has before a `/`.
+struct World {
+    now: i64,
+    alerts: Alerts,
+    policy: Policy,
+    profiles: BTreeMap<String, Profile>,
+    failing: BTreeSet<String>,
+    letters: Vec<(i64, Letter)>,
+}
+
+impl World {
+    fn new(mut alerts: Value) -> Self {
+        alerts.as_object_mut().unwrap().entry("to").or_insert(json!(["ops@x"]));
+        let (alerts, policy) = (serde_json::from_value(alerts).unwrap(), Policy::new(Told::default(), 1));
+        Self { now: 0, alerts, policy, profiles: BTreeMap::new(), failing: BTreeSet::new(), letters: Vec::new() }
+    }
+
+    fn profile(&mut self, skill: &str) -> &mut Profile {
+        let place = skill.split_once('/').map_or(skill, |(place, _)| place).to_owned();
+        let fresh = Profile { place, interval_ms: 10_000, steady_ms: 1_800_000, ..Profile::default() };
+        self.profiles.entry(skill.to_owned()).or_insert(fresh)
+    }
+
+    fn record(&self, skill: &str, status: Status, reason: Option<Reason>) -> Record {
+        let since = DateTime::from_timestamp(self.now, 0).unwrap();
+        Record { skill: skill.into(), status, reason, since, ..Record::default() }
+    }
+
+    fn set_for(&mut self, second: i64, skills: &str, status: Status, reason: Option<Reason>) -> &mut Self {
+        self.until(second);
+        for skill in skills.split(' ') {
+            self.profile(skill).probes.push((second * 1000, status != Faulty));
+            self.failing.remove(skill);
+            self.failing.extend((status == Faulty).then(|| skill.to_owned()));
+            self.policy.handle_record(second * 1000, &self.record(skill, status, reason));
+        }
+        self
+    }
+
+    fn set(&mut self, second: i64, skills: &str, status: Status) -> &mut Self {
+        let reasons = [(Faulty, Reason::Auth), (Degraded, Reason::Slow), (Unknown, Reason::Stale)];
+        self.set_for(second, skills, status, reasons.iter().find(|(of, _)| *of == status).map(|(_, reason)| *reason))
+    }
+
+    /// Its probes pass, though its status has yet to follow.
+    fn mend(&mut self, second: i64, skills: &str) -> &mut Self {
+        self.until(second).failing.retain(|skill| !skills.split(' ').any(|mended| mended == skill));
+        self
+    }
+
+    fn silence(&mut self, second: i64, pattern: &str, seconds: i64) -> &mut Self {
+        self.until(second)
+            .policy
+            .silence(second * 1000, vec![pattern.into()], seconds * 1000, String::new(), String::new())
+            .unwrap();
+        self
+    }
+
+    fn until(&mut self, second: i64) -> &mut Self {
+        while self.now < second {
+            self.now += 1;
+            for (skill, profile) in self.profiles.iter_mut().filter(|_| self.now % 10 == 0) {
+                profile.probes.push((self.now * 1000, !self.failing.contains(skill)));
+                profile.probes.drain(..profile.probes.len().saturating_sub(20));
+            }
+            let audience = Audience { alerts: &self.alerts, zone: chrono_tz::UTC };
+            let letters = self.policy.poll_letters(self.now * 1000, &audience, &|skill| self.profiles[skill].clone());
+            self.letters.extend(letters.into_iter().map(|letter| (self.now, letter)));
+        }
+        self
+    }
+
+    /// A new daemon, on what this one has stored.
+    fn restart(&mut self, second: i64) -> &mut Self {
+        let told = self.until(second).policy.poll_unsaved().unwrap();
+        self.policy = Policy::new(serde_json::from_value(json!(told)).unwrap(), 2);
+        self
+    }
+
+    /// Each as `second receivers: subject`. The default receiver is left out.
+    fn mails(&mut self, until: i64) -> Vec<String> {
+        let line = |(at, letter): &(i64, Letter)| {
+            format!("{at} {}: {}", letter.to.join(" "), wording::summary(letter, at * 1000)).replace(" ops@x:", ":")
+        };
+        self.until(until).letters.iter().map(line).collect()
+    }
+}
+
+fn world() -> World {
+    World::new(json!({}))
+}
+
+#[test]
+fn twenty_skills_with_one_cause_are_one_mail_and_one_recovery_in_its_thread() {
+    let mut world = world();
+    for number in 0..20 {
+        world.set(100 + 2 * number, &format!("crm/{number}"), Faulty);
+    }
+    world.until(1000).failing.clear();
+    for number in 0..20 {
+        world.set(1020 + 5 * number, &format!("crm/{number}"), Normal);
+    }
+    assert_eq!(world.mails(9 * HOUR), ["153: 20 skills faulty: auth at crm", "1130: 20 skills recovered after 16 min"]);
+    assert_eq!(world.letters[1].1.thread.as_ref(), Some(&world.letters[0].1.id));
+    assert_eq!(world.policy.load(), 0);
+}
+
+#[test]
+fn a_skill_found_late_joins_in_silence_and_one_that_broke_later_is_news() {
+    let mut world = world();
+    world.profile("crm/later");
+    world.set(0, "crm/first", Faulty).set(500, "crm/rarely_probed", Faulty).set(900, "crm/later", Faulty);
+    world.set(2000, "crm/first crm/later crm/rarely_probed", Normal);
+    let expected = [
+        "30: crm/first is faulty: auth at crm",
+        "930: crm/later is faulty: auth at crm",
+        "2030: 3 skills recovered after 33 min",
+    ];
+    assert_eq!(world.mails(3000), expected);
+    assert_eq!(world.letters[1].1.kind, Kind::Update);
+}
+
+#[test]
+fn other_places_and_reasons_are_other_incidents_until_there_are_many() {
+    let mails = world().set(0, "a/1 a/2 b/1", Faulty).set(0, "a/3", Degraded).mails(100);
+    assert_eq!(
+        mails,
+        ["30: 2 skills faulty: auth at a", "30: b/1 is faulty: auth at b", "30: a/3 is degraded: slow at a"]
+    );
+    let mails = world().set(0, "a b c", Faulty).set(20, "d e f g", Faulty).set(200, "a b c d e f g", Normal).mails(300);
+    assert_eq!(mails, ["35: 7 skills faulty: auth at 7 places", "230: 7 skills recovered after 3.3 min"]);
+}
+
+#[test]
+fn a_short_fault_and_not_knowing_are_not_mailed() {
+    assert_eq!(world().set(5, "a", Faulty).set(20, "a", Normal).set(50, "a", Unknown).mails(HOUR), [""; 0]);
+    let mails = world()
+        .set(0, "a", Faulty)
+        .restart(100)
+        .set(100, "a", Unknown)
+        .set(200, "a", Faulty)
+        .set(300, "a", Normal)
+        .mails(400);
+    assert_eq!(mails, ["30: a is faulty: auth at a", "330: a recovered after 5 min"]);
+}
+
+#[test]
+fn getting_worse_is_news_and_getting_better_is_not_until_it_is_over() {
+    let mails = world()
+        .set(0, "a", Degraded)
+        .set(100, "a", Faulty)
+        .set(200, "a", Degraded)
+        .set(300, "a", Faulty)
+        .set(400, "a", Normal)
+        .mails(500);
+    assert_eq!(
+        mails,
+        ["30: a is degraded: slow at a", "130: a is faulty: auth at a", "430: a recovered after 6.7 min"]
+    );
+}
+
+#[test]
+fn a_partial_recovery_says_what_is_left() {
+    let mails = world().set(0, "crm/a crm/b crm/c", Faulty).set(100, "crm/a crm/b", Normal).mails(200);
+    assert_eq!(mails[1..], ["130: 2 skills recovered after 100 s; crm/c is still faulty"]);
+}
+
+fn world_with_dependents() -> World {
+    let mut world = World::new(json!({"routes": [{"name": ["shop"], "to": ["shop@x"]}]}));
+    world.profile("orders").depends_on.push("db".into());
+    world.profile("shop").depends_on.push("orders".into());
+    world
+}
+
+#[test]
+fn dependents_are_listed_under_their_root_and_not_mailed_apart() {
+    let mut world = world_with_dependents();
+    world.set(0, "orders", Faulty).set_for(10, "db", Faulty, Some(Reason::Timeout)).set(300, "shop", Faulty);
+    world.mend(500, "orders shop").set(500, "db", Normal).set(560, "orders shop", Normal);
+    assert_eq!(
+        world.mails(HOUR),
+        ["30: db is faulty, with 1 dependent: timeout at db", "575: 3 skills recovered after 9.3 min"]
+    );
+}
+
+#[test]
+fn a_dependent_that_outlasts_its_root_reaches_its_own_receivers() {
+    let mails = world_with_dependents().set(0, "db orders shop", Faulty).set(200, "db orders", Normal).mails(HOUR);
+    assert_eq!(
+        mails[1..],
+        ["210 shop@x: shop is faulty: auth at shop", "230: 2 skills recovered after 3.3 min; shop is still faulty"]
+    );
+}
+
+#[test]
+fn skills_that_depend_on_each_other_are_still_mailed() {
+    let mut world = world_with_dependents();
+    world.profile("db").depends_on.push("orders".into());
+    assert_eq!(world.set(0, "db orders", Faulty).mails(100).len(), 2);
+}
+
+#[test]
+fn routes_go_by_owner_tag_name_and_severity_and_the_rest_to_the_default() {
+    let mut world = World::new(json!({"routes": [
+        {"tag": ["Billing"], "severity": ["faulty"], "to": ["pager@x"]},
+        {"owner": ["team-*"], "to": ["team@x"]},
+        {"name": ["crm"], "to": ["owner"]},
+        {"name": ["toy"], "to": []},
+    ]}));
+    (world.profile("pay").tags, world.profile("pay").owner) = (vec!["billing".into()], Some("team-a".into()));
+    world.profile("crm/a").owner = Some("Sales <sales@X>".into());
+    world.profile("crm/b").owner = Some("sales".into());
+    world.set(0, "pay", Degraded).set(100, "pay crm/a crm/b toy", Faulty).set(200, "pay", Normal);
+    let expected = [
+        "30 team@x: pay is degraded: slow at pay",
+        "130 pager@x: pay is faulty: auth at pay",
+        "130 team@x: pay is faulty: auth at pay",
+        "130 sales@x: crm/a is faulty: auth at crm",
+        "130: crm/b is faulty: auth at crm",
+        "230 team@x: pay recovered after 3.3 min",
+        "230 pager@x: pay recovered after 3.3 min",
+    ];
+    assert_eq!(world.mails(300), expected);
+}
+
+#[test]
+fn a_reminder_comes_every_four_hours_across_a_restart_but_not_while_silenced() {
+    let mails = world().set(0, "a", Faulty).restart(HOUR).silence(9 * HOUR, "a", 4 * HOUR).mails(14 * HOUR);
+    let expected = [
+        "14430: a is still faulty after 4 h: auth at a",
+        "28830: a is still faulty after 8 h: auth at a",
+        "46800: a is still faulty after 13 h: auth at a",
+    ];
+    assert_eq!(mails[1..], expected);
+    assert_eq!(World::new(json!({"remind_every": "off"})).set(0, "a", Faulty).mails(5 * HOUR).len(), 1);
+}
+
+#[test]
+fn a_flapping_skill_says_so_once_and_recovers_once_it_is_steady() {
+    let flap = |bad_seconds| {
+        let mut world = world();
+        (0..20).for_each(|round| _ = world.set(300 * round, "a", Faulty).set(300 * round + bad_seconds, "a", Normal));
+        world.mails(3 * HOUR)
+    };
+    assert_eq!(
+        flap(100),
+        [
+            "30: a is faulty: auth at a",
+            "130: a recovered after 100 s",
+            "330: a is flapping: auth at a",
+            "7600: a recovered after 92 min"
+        ]
+    );
+    assert_eq!(flap(10), ["630: a is flapping: auth at a", "7510: a recovered after 85 min"]);
+}
+
+#[test]
+fn a_fault_after_a_steady_time_is_a_new_incident() {
+    let mut world = world();
+    assert_eq!(
+        world.set(0, "a", Faulty).set(100, "a", Normal).set(2000, "a", Faulty).mails(HOUR)[2],
+        "2030: a is faulty: auth at a"
+    );
+    assert_eq!(world.letters[2].1.thread, None);
+}
+
+#[test]
+fn only_those_who_heard_of_a_fault_hear_of_its_recovery_even_when_silenced() {
+    let mut world = world();
+    world.set(0, "crm/told", Faulty).silence(50, "crm", 1000).set(100, "crm/untold crm/lasting", Faulty);
+    world.set(300, "crm/told crm/untold", Normal).restart(500);
+    let expected = [
+        "30: crm/told is faulty: auth at crm",
+        "330: crm/told recovered after 5 min",
+        "1050: crm/lasting is faulty: auth at crm",
+    ];
+    assert_eq!(world.mails(HOUR), expected);
+}
+
+#[test]
+fn a_maintenance_window_mutes_its_skills_and_their_dependents_and_hides_no_lasting_fault() {
+    let mut world = World::new(
+        json!({"maintenance": [{"days": ["thu"], "from": "01:00", "to": "02:00", "timezone": "Europe/Berlin", "name": ["db*"]}]}),
+    );
+    world.profile("orders").depends_on.push("db".into());
+    (1..5)
+        .for_each(|round| _ = world.set(200 * round, "db orders", Faulty).set(200 * round + 100, "db orders", Normal));
+    world.set(1000, "db2 other", Faulty);
+    assert_eq!(world.mails(2 * HOUR), ["1030: other is faulty: auth at other", "3600: db2 is faulty: auth at db2"]);
+}
+
+#[test]
+fn a_skill_that_is_removed_is_not_called_recovered() {
+    let mut world = world();
+    world.set(0, "a", Faulty).until(100).policy.handle_removal(100_000, "a");
+    assert_eq!(world.mails(200)[1], "130: a no longer probed");
+}
+
+#[test]
+fn a_drift_rides_with_its_fault_or_else_gets_a_mail_if_it_matters() {
+    let mut world = world();
+    world.set_for(0, "a", Degraded, Some(Reason::Drift)).set(0, "b c", Normal);
+    for (skill, severity, path) in [
+        ("a", Severity::Breaking, "/output/id"),
+        ("b", Severity::Changed, "/description"),
+        ("c", Severity::Compatible, "/input/page"),
+    ] {
+        let changes = vec![Change::new(severity, path, "changed")];
+        world.policy.handle_drift(0, &DriftEvent { record: world.record(skill, Normal, None), changes });
+    }
+    assert_eq!(
+        world.restart(10).mails(100),
+        ["30: a is degraded: drift at a", "30: b changed: what the model is told"]
+    );
+    assert_eq!(world.letters[0].1.items[0].trouble.changes[0].path, "/output/id");
+}
+
+#[test]
+fn a_digest_is_due_at_local_time_and_missed_ones_are_made_up_for_once() {
+    let (mut policy, alerts) = (Policy::new(Told::default(), 1), Alerts::default());
+    let audience = Audience { alerts: &alerts, zone: chrono_tz::Europe::Berlin };
+    let hours = (0..40).chain(100..104);
+    let due: Vec<_> = hours
+        .filter_map(|hour| Some((hour, policy.poll_digest(hour * HOUR * 1000, &audience)? / HOUR / 1000)))
+        .collect();
+    assert_eq!(due, [(7, 0), (31, 7), (100, 31), (103, 100)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 60, rng_seed: proptest::test_runner::RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// Whatever happens, each receiver ends up believing what is true, and never hears the end of what they had no word of.
+    #[test]
+    fn every_lasting_fault_is_told_and_no_recovery_comes_out_of_nowhere(steps in prop::collection::vec((0..120i64, 0..5usize, 0..5usize), 1..25)) {
+        let mut world = world_with_dependents();
+        let mut broken = BTreeSet::new();
+        for (wait, skill, action) in steps {
+            let (at, skill) = (world.now + wait, ["db", "orders", "shop", "crm/a", "crm/b"][skill]);
+            match [Normal, Normal, Degraded, Faulty].get(action) {
+                None => _ = world.silence(at, skill, 200),
+                Some(status) => {
+                    world.set(at, skill, *status);
+                    broken.remove(skill);
+                    broken.extend((*status != Normal).then_some(skill));
+                }
+            }
+        }
+        let end = world.now + 2500;
+        world.until(end);
+        let told = world.policy.poll_unsaved().unwrap_or_default();
+        let heard: BTreeSet<_> = told.troubles.iter().filter(|(_, trouble)| !trouble.heard.is_empty()).map(|(skill, _)| skill.as_str()).collect();
+        prop_assert_eq!(heard, broken);
+        for (index, (_, letter)) in world.letters.iter().enumerate().filter(|(_, (_, letter))| letter.kind == Kind::Recovery) {
+            let first = world.letters[..index].iter().find(|(_, earlier)| Some(&earlier.id) == letter.thread.as_ref());
+            prop_assert!(first.is_some_and(|(_, first)| first.kind == Kind::Fault && letter.to.iter().all(|to| first.to.contains(to))));
+        }
+    }
+}

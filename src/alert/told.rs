@@ -1,0 +1,81 @@
+//! What is wrong, and who knows. Stored as JSON: fields may be added, and none renamed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Silence;
+use crate::wire::{Change, Concern, Reason, Status};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Told {
+    pub(super) troubles: BTreeMap<String, Trouble>,
+    pub(super) incidents: BTreeMap<u64, Incident>,
+    /// Unlike a status, these would not come up again after a restart.
+    pub(super) findings: BTreeMap<String, Finding>,
+    pub(super) silences: Vec<Silence>,
+    pub(super) last_incident: u64,
+    pub(super) last_silence: u32,
+    pub(super) last_digest: Option<i64>,
+}
+
+/// A skill that is faulty or degraded, or lately was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trouble {
+    /// The latest that was bad.
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub since: i64,
+    /// When it last became news: it began, got worse, or began to flap.
+    pub worsened: i64,
+    pub ending: Option<Ending>,
+    /// How often it began, with no steady time between.
+    pub onsets: u32,
+    pub is_flapping: bool,
+    /// Somebody has heard of a recovery.
+    pub was_called_off: bool,
+    pub changes: Vec<Change>,
+    /// The faulty skill that it depends on, and is listed under.
+    pub root: Option<String>,
+    pub incident: Option<u64>,
+    /// The worst status that each receiver knows of, and whether they know that it flaps.
+    pub heard: BTreeMap<String, (Status, bool)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: i64,
+    /// If not, it is no longer probed.
+    pub has_recovered: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incident {
+    pub opened: i64,
+    /// One, unless so many came at once that they have a cause in common which cannot be seen from here.
+    pub causes: BTreeSet<String>,
+    pub threads: BTreeMap<String, Thread>,
+}
+
+/// What one receiver got about an incident.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub first_mail: String,
+    pub last_mail_at: i64,
+    /// When each cause was last named in a mail with news.
+    pub causes: BTreeMap<String, i64>,
+}
+
+/// News that is not a status.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    pub at: i64,
+    pub changes: Vec<Change>,
+    pub concerns: Vec<Concern>,
+}

@@ -1,0 +1,170 @@
+//! A letter as the values that templates and webhooks get. Pure. docs/alerts.md lists them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::DateTime;
+use serde_json::{Value, json};
+
+use super::{Item, Kind, Letter, Stationery, wording};
+use crate::spec::is_web_url;
+use crate::text::{one_line, shell_word};
+use crate::wire::{Reason, Status};
+
+const MOST_GROUPS: usize = 20;
+/// Of each list in a mail. Gmail cuts off what is past 100 kB.
+const MOST_LISTED: usize = 50;
+const MOST_LISTED_IN_ALL: usize = 100;
+const MOST_CHANGES: usize = 20;
+const MOST_IN_JSON: usize = 1000;
+
+pub struct View<'a> {
+    pub stationery: &'a Stationery,
+    pub letter: &'a Letter,
+    pub now: i64,
+}
+
+impl View<'_> {
+    pub fn for_templates(&self) -> Value {
+        let Letter { kind, items, remaining, .. } = self.letter;
+        let is_fault = matches!(kind, Kind::Fault | Kind::Update | Kind::Reminder);
+        let groups = self.groups(if is_fault { items } else { remaining });
+        let room = (MOST_LISTED_IN_ALL / groups.len().clamp(1, MOST_GROUPS)).min(MOST_LISTED);
+        let those = |is_one: fn(&&Item) -> bool| {
+            self.list(items.iter().filter(is_one).filter(|_| !is_fault).collect(), MOST_LISTED)
+        };
+        json!({
+            "kind": kind,
+            "summary": wording::summary(self.letter, self.now),
+            "node": self.stationery.node,
+            "at": self.time(self.now),
+            "groups": groups.iter().take(MOST_GROUPS).map(|group| self.group(group, room)).collect::<Vec<_>>(),
+            "more_groups": groups.len().saturating_sub(MOST_GROUPS),
+            "ended": those(|item| item.trouble.ending.is_some()),
+            "changed": those(|item| item.trouble.ending.is_none() && (!item.trouble.changes.is_empty() || !item.trouble.message.is_empty())),
+            "watch_list": those(|item| !item.concerns.is_empty()),
+            "downtime": those(|item| item.downtime.is_some()),
+            "status_command": self.command("status", None),
+        })
+    }
+
+    pub fn for_webhooks(&self, subject: &str, text: &str) -> Value {
+        let Letter { id, thread, kind, items, remaining, .. } = self.letter;
+        let time = DateTime::from_timestamp_millis;
+        let skill = |Item { skill, profile, trouble, concerns, downtime }: &Item| {
+            let is_over = trouble.ending.filter(|_| *kind == Kind::Recovery);
+            json!({
+                "skill": skill,
+                "status": is_over.map_or(trouble.status, |end| if end.has_recovered { Status::Normal } else { Status::Unknown }),
+                "reason": trouble.reason,
+                "message": trouble.message,
+                "place": profile.place,
+                "since": time(trouble.since),
+                "ended": is_over.map(|end| time(end.at)),
+                "flapping": trouble.is_flapping,
+                "caused_by": trouble.root,
+                "owner": profile.owner,
+                "tags": profile.tags,
+                "runbook": profile.runbook,
+                "changes": trouble.changes,
+                "watch_list": concerns,
+                "availability": downtime.map(|down| 1.0 - down.faulty_ms as f64 / down.watched_ms.max(1) as f64),
+            })
+        };
+        json!({
+            "v": 1, "id": id, "thread": thread.as_ref().unwrap_or(id), "kind": kind, "node": self.stationery.node,
+            "at": time(self.now), "subject": subject, "text": text,
+            "skills": items.iter().take(MOST_IN_JSON).map(skill).collect::<Vec<_>>(),
+            "left_out": items.len().saturating_sub(MOST_IN_JSON),
+            "remaining": remaining.iter().take(MOST_IN_JSON).map(|item| &item.skill).collect::<Vec<_>>(),
+        })
+    }
+
+    /// By cause, the worst and largest first. In each, the skills that depend on another come last.
+    fn groups<'i>(&self, items: &'i [Item]) -> Vec<Vec<&'i Item>> {
+        let by_name: BTreeMap<_, _> = items.iter().map(|item| (&item.skill, item)).collect();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for item in items {
+            let root = item.trouble.root.as_ref().and_then(|root| by_name.get(root)).unwrap_or(&item);
+            groups.entry((root.trouble.reason, &root.profile.place, wording::state(root))).or_default().push(item);
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.iter_mut().for_each(|group| group.sort_by_key(|item| item.trouble.root.is_some()));
+        groups.sort_by_key(|group| Reverse((group[0].trouble.status, group.len())));
+        groups
+    }
+
+    fn group(&self, items: &[&Item], room: usize) -> Value {
+        let first = items[0];
+        let is_alike = |item: &&Item| item.trouble.root.is_none() || first.trouble.root.is_some();
+        let (own, dependents): (Vec<_>, Vec<_>) = items.iter().copied().partition(is_alike);
+        let since = own.iter().map(|item| item.trouble.since).min().unwrap_or(self.now);
+        let runbooks: BTreeSet<_> = own.iter().filter_map(|item| item.profile.runbook.as_deref()).collect();
+        let runbook = |text: &&str| json!({"text": one_line(text, 500), "is_link": is_web_url(text)});
+        let can_be_accepted = matches!(first.trouble.reason, Some(Reason::Drift | Reason::Removed));
+        json!({
+            "state": wording::state(first),
+            "status": first.trouble.status,
+            "reason": wording::reason(first),
+            "place": first.profile.place,
+            "message": first.trouble.message,
+            "since": self.time(since),
+            "lasted": wording::span(self.now - since),
+            "onsets": own.iter().map(|item| item.trouble.onsets).max(),
+            "steady_for": wording::span(first.profile.steady_ms),
+            "advice": wording::advice(first.trouble.reason),
+            "runbooks": runbooks.iter().take(5).map(runbook).collect::<Vec<_>>(),
+            "command": self.command("probe --daemon", Some(&first.skill)),
+            "accept_command": can_be_accepted.then(|| self.command("accept", Some(&first.skill))),
+            "skills": self.list(own, room),
+            "dependents": self.list(dependents, room),
+        })
+    }
+
+    fn list(&self, items: Vec<&Item>, room: usize) -> Value {
+        let listed: Vec<_> = items.iter().take(room).map(|item| self.skill(item, items[0])).collect();
+        let width = items.iter().take(room).map(|item| item.skill.chars().count()).max();
+        json!({"count": items.len(), "more": items.len() - listed.len(), "listed": listed, "name_width": width})
+    }
+
+    fn skill(&self, item: &Item, first: &Item) -> Value {
+        let words = |item: &Item| item.trouble.message.replace(char::is_numeric, "");
+        let Item { skill, profile, trouble, concerns, downtime } = item;
+        let share =
+            |ms: i64, of_ms: i64| format!("{:.2}%", (1e4 * (1.0 - ms as f64 / of_ms.max(1) as f64)).floor() / 100.0);
+        let some_span = |ms: i64| (ms > 0).then(|| wording::span(ms));
+        json!({
+            "name": skill,
+            "state": wording::state(item),
+            "reason": wording::reason(item),
+            "message": trouble.message,
+            "is_like_first": words(item) == words(first),
+            "owner": profile.owner,
+            "tags": profile.tags,
+            "root": trouble.root,
+            "probes": profile.probes.iter().map(|(_, passed)| passed).collect::<Vec<_>>(),
+            "changes": trouble.changes.iter().take(MOST_CHANGES).collect::<Vec<_>>(),
+            "more_changes": trouble.changes.len().saturating_sub(MOST_CHANGES),
+            "concerns": concerns,
+            "has_recovered": trouble.ending.map(|end| end.has_recovered),
+            "ended": trouble.ending.map(|end| self.time(end.at)),
+            "lasted": trouble.ending.map(|end| wording::span(end.at - trouble.since)),
+            "availability": downtime.map(|down| share(down.faulty_ms, down.watched_ms)),
+            "faulty_for": downtime.and_then(|down| some_span(down.faulty_ms)),
+            "degraded_for": downtime.and_then(|down| some_span(down.degraded_ms)),
+            "status_command": self.command("status", Some(skill)),
+            "accept_command": self.command("accept", Some(skill)),
+        })
+    }
+
+    fn command(&self, words: &str, skill: Option<&str>) -> String {
+        let config = self.stationery.config.iter().map(|path| format!(" -c {}", shell_word(path)));
+        let skill = skill.map(|skill| format!(" {}", shell_word(skill)));
+        format!("skillwatch {words}{}", skill.into_iter().chain(config).collect::<String>())
+    }
+
+    fn time(&self, ms: i64) -> String {
+        let time = DateTime::from_timestamp_millis(ms).unwrap_or_default().with_timezone(&self.stationery.zone);
+        time.format("%a %-d %b %H:%M:%S %Z").to_string()
+    }
+}

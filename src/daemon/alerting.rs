@@ -1,0 +1,153 @@
+//! Feeds the alert policy, and hands what it writes to the outbox.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+
+use super::catalog::{Catalog, Work};
+use super::core::Core;
+use crate::alert::{self, Audience, Channels, Item, Kind, Letter, Outbox, Policy, Profile, Stationery, Told};
+use crate::engine::{Engine, Sample};
+use crate::probe::http::Web;
+use crate::spec::{Call, Skill};
+use crate::store::Write;
+
+const PROBES_SHOWN: usize = 20;
+/// At one probe a minute or fewer.
+const STEADY_MS: i64 = 30 * 60_000;
+/// The policy looks at every trouble each time, so with thousands it is asked less often than each second.
+const TROUBLES_PER_MS: usize = 4;
+
+pub struct Alerting {
+    pub policy: Policy,
+    pub outbox: Outbox,
+    pub stationery: Stationery,
+    /// Apart from the probes' connections, so that those cannot hold up an alert.
+    web: Web,
+    next_poll: i64,
+    last_heartbeat: Option<std::time::Instant>,
+    heartbeats: JoinSet<Result<String, String>>,
+    pub digests: JoinSet<Vec<Item>>,
+}
+
+impl Alerting {
+    pub fn new(told: Told, outbox: Outbox, node: String, config: &Path) -> Self {
+        Self {
+            policy: Policy::new(told, rand::random()),
+            outbox,
+            stationery: Stationery::new(node, config),
+            web: Web::default(),
+            next_poll: 0,
+            last_heartbeat: None,
+            heartbeats: JoinSet::new(),
+            digests: JoinSet::new(),
+        }
+    }
+}
+
+impl Core {
+    pub fn adopt_alerts(&mut self) {
+        let (registry, alerting) = (&self.catalog.registry, &mut self.alerting);
+        alerting.stationery.adopt(&registry.settings);
+        alerting.web = alerting.web.with_redactor(registry.redactor.clone());
+        alerting.outbox.set_channels(Channels { settings: registry.settings.clone(), web: alerting.web.clone() });
+    }
+
+    /// A fault may come from a dependency that has not been probed since.
+    pub fn suspect_dependencies(&mut self, now: i64, skill: &str) {
+        if let Some(Work::Skill(skill, _)) = self.catalog.work.get(skill) {
+            skill.depends_on.iter().for_each(|dependency| self.engine.handle_suspicion(now, dependency));
+        }
+    }
+
+    pub fn tick_alerts(&mut self, now: i64) {
+        self.beat();
+        let Self { alerting, catalog, engine, .. } = self;
+        let audience = Audience { alerts: &catalog.registry.settings.alerts, zone: alerting.stationery.zone };
+        let pause_ms = (alerting.policy.load() / TROUBLES_PER_MS) as i64;
+        let mut letters = Vec::new();
+        if !(alerting.next_poll - pause_ms..alerting.next_poll).contains(&now) {
+            letters = alerting.policy.poll_letters(now, &audience, &|skill| profile(catalog, engine, now, skill));
+            alerting.next_poll = now + pause_ms;
+        }
+        if let Some(Ok(items)) = alerting.digests.try_join_next() {
+            letters.extend(alerting.policy.address(now, Kind::Digest, items, &audience));
+        }
+        self.post(&letters);
+    }
+
+    /// Stores what the policy knows, with the mail that it counts as told.
+    pub fn post(&mut self, letters: &[Letter]) {
+        let Alerting { policy, outbox, stationery, .. } = &mut self.alerting;
+        let Some(told) = policy.poll_unsaved() else { return };
+        let mails: Vec<_> = letters.iter().flat_map(|letter| stationery.write(letter, self.clock.now())).collect();
+        self.store.write(Write::Mail(mails.clone(), Some(Box::new(told))));
+        mails.into_iter().for_each(|mail| outbox.push(mail));
+    }
+
+    /// It comes from the loop that does the work, so a daemon that hangs falls silent too.
+    fn beat(&mut self) {
+        if let Some(Ok(outcome)) = self.alerting.heartbeats.try_join_next() {
+            self.set_trouble(
+                "heartbeat",
+                outcome.err().map(|error| format!("the heartbeat is not getting out: {error}")),
+            );
+        }
+        let settings = &self.catalog.registry.settings;
+        let Some(heartbeat) = settings.alerts.heartbeat.clone() else { return self.set_trouble("heartbeat", None) };
+        let Alerting { web, last_heartbeat, heartbeats, .. } = &mut self.alerting;
+        if heartbeats.is_empty()
+            && last_heartbeat.is_none_or(|last| last.elapsed() + super::TICK / 2 >= heartbeat.every.0)
+        {
+            let web = web.clone();
+            *last_heartbeat = Some(std::time::Instant::now());
+            heartbeats.spawn(async move {
+                alert::call(&web, &heartbeat.url, &BTreeMap::new(), None)
+                    .map(|sent| sent.map_err(|error| error.message))
+                    .await
+            });
+        }
+    }
+}
+
+pub fn profile(catalog: &Catalog, engine: &Engine, now: i64, id: &str) -> Profile {
+    let mut profile = match catalog.work.get(id) {
+        Some(Work::Skill(skill, _)) => Profile {
+            place: place(skill),
+            owner: skill.owner.clone(),
+            tags: skill.tags.clone(),
+            depends_on: skill.depends_on.clone(),
+            runbook: skill.runbook.clone(),
+            ..Profile::default()
+        },
+        Some(Work::Listing(source)) => Profile {
+            place: format!("server {}", source.name),
+            owner: source.defaults.owner.as_ref().and_then(|owner| owner.as_str()).map(String::from),
+            tags: source.defaults.tags.clone(),
+            runbook: source.defaults.runbook.clone(),
+            ..Profile::default()
+        },
+        None => Profile::default(),
+    };
+    let texts =
+        [&mut profile.place].into_iter().chain(&mut profile.runbook).chain(&mut profile.owner).chain(&mut profile.tags);
+    texts.for_each(|text| *text = catalog.registry.redactor.line(text, 500));
+    if let Some((pace, probes)) = engine.recent_probes(now, id, PROBES_SHOWN) {
+        (profile.interval_ms, profile.steady_ms) = (pace.interval_ms, pace.scaled(STEADY_MS));
+        profile.probes = probes.into_iter().map(|Sample(at, latency_ms)| (at, latency_ms.is_some())).collect();
+    }
+    profile
+}
+
+fn place(skill: &Skill) -> String {
+    match &skill.call {
+        // `sh -c` and `python -m` say nothing of what is run.
+        Some(call @ Call::Command(command)) if command.argv.get(1).is_some_and(|word| word.starts_with('-')) => {
+            call.place()
+        }
+        Some(call) => call.target().trim_start_matches("https://").trim_start_matches("http://").to_owned(),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,63 @@
+//! Gathers the digest: the watch list, drift that waits for a decision, and availability.
+
+use super::alerting::profile;
+use super::core::Core;
+use crate::alert::{Audience, Downtime, Item};
+use crate::store::timeline::{Timeline, total_ms};
+use crate::wire::{Reason, Status};
+
+impl Core {
+    /// The history is read off the loop, and a later tick posts the result.
+    pub fn start_digest_if_due(&mut self, now: i64) {
+        let audience = Audience { alerts: &self.catalog.registry.settings.alerts, zone: self.alerting.stationery.zone };
+        let Some(since) = self.alerting.policy.poll_digest(now, &audience) else { return };
+        let records = self.engine.records(now).into_iter();
+        let is_calm = |record: &crate::wire::Record| {
+            record.status < Status::Degraded && record.watch_list.is_empty() && record.since.timestamp_millis() < since
+        };
+        let mut items: Vec<_> = records
+            .filter(|record| !is_calm(record))
+            .map(|record| {
+                let mut item =
+                    Item { profile: profile(&self.catalog, &self.engine, now, &record.skill), ..Item::default() };
+                (item.trouble.status, item.trouble.reason) = (record.status, record.reason);
+                item.trouble.since = record.since.timestamp_millis();
+                if matches!(record.reason, Some(Reason::Drift | Reason::Removed)) {
+                    item.trouble.message = record.message;
+                }
+                Item { skill: record.skill, concerns: record.watch_list, ..item }
+            })
+            .collect();
+        let (path, synced) = (self.store.path.clone(), self.store.synced());
+        let add_downtime = move || {
+            let read = Timeline::open(&path, since..now).and_then(|timeline| {
+                items
+                    .iter_mut()
+                    .try_for_each(|item| downtime(&timeline, &item.skill).map(|downtime| item.downtime = downtime))
+            });
+            if let Err(error) = read {
+                tracing::warn!("the digest lacks availability, as the history cannot be read: {error}");
+            }
+            items.retain(|item| {
+                item.downtime.is_some() || !item.concerns.is_empty() || !item.trouble.message.is_empty()
+            });
+            items.sort_by_key(|item| std::cmp::Reverse(item.downtime.map(|down| (down.faulty_ms, down.degraded_ms))));
+            items
+        };
+        self.alerting.digests.spawn(async {
+            synced.await;
+            tokio::task::spawn_blocking(add_downtime).await.unwrap_or_default()
+        });
+    }
+}
+
+fn downtime(timeline: &Timeline, skill: &str) -> rusqlite::Result<Option<Downtime>> {
+    let stretches = timeline.of(skill)?;
+    let [faulty_ms, degraded_ms, normal_ms] =
+        [Status::Faulty, Status::Degraded, Status::Normal].map(|status| total_ms(&stretches, &[status]));
+    Ok((faulty_ms + degraded_ms > 0).then_some(Downtime {
+        faulty_ms,
+        degraded_ms,
+        watched_ms: faulty_ms + degraded_ms + normal_ms,
+    }))
+}
