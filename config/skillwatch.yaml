@@ -31,7 +31,7 @@
 #   smtp: {host: mail.example.com, username: skillwatch, password: "${SMTP_PASSWORD}", from: skillwatch@example.com}
 #   to: [oncall@example.com]
 #   routes: [{tag: billing, severity: faulty, to: [pager@example.com]}]
-#   webhooks: {chat: {url: "${SLACK_WEBHOOK_URL}", format: slack}}
+#   webhooks: {chat: {url: "https://hooks.slack.com/services/T0/B0/KEY", format: slack}}
 
 # Places that are always up. While none answers, the fault is taken to be this machine's network.
 # connectivity: ["https://example.com", "192.0.2.1:53"]

@@ -44,7 +44,7 @@ async fn a_key_expires_routers_and_people_hear_of_it_and_it_heals() {
 
     http.answer("orders", 200, json!({"ok": true}));
     until_routers_rank(&routers, &["orders", "echo"]).await;
-    mail_saying("orders recovered").await;
+    mail_saying("orders is normal again").await;
 
     let events = events();
     let [.., faulty, healed] = &events[..] else { panic!("{events:?}") };
