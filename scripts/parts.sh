@@ -21,18 +21,25 @@ need_compiler() {
     need_package build-essential cc --version
 }
 
-# Unpacked and not installed: the package would start a service on every address, and would need root.
-need_nats_server() {
-    [ -x "$parts/bin/nats-server" ] && return
-    echo "Unpacking nats-server" >&2
-    local work=$parts/apt
+# The programs of the Debian package $1 that follow. Installing it would start a service on every address, and need root.
+need_unpacked() {
+    local package=$1 work=$parts/apt program
+    shift
+    [ -x "$parts/bin/$1" ] && return
+    echo "Unpacking $package" >&2
     local options=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
     mkdir -p "$work/lists/partial" "$work/cache/archives/partial"
-    (cd "$work" && { apt-get -qq download nats-server 2>/dev/null ||
-        { apt-get "${options[@]}" update && apt-get "${options[@]}" download nats-server; }; })
-    dpkg-deb --extract "$work"/nats-server_*.deb "$work/unpacked"
-    mv "$(find "$work/unpacked" -type f -name nats-server -perm -u+x)" "$parts/bin/nats-server"
+    (cd "$work" && { apt-get -qq download "$package" 2>/dev/null ||
+        { apt-get "${options[@]}" update && apt-get "${options[@]}" download "$package"; }; })
+    dpkg-deb --extract "$work/$package"_*.deb "$work/unpacked"
+    for program; do
+        mv "$(find "$work/unpacked" -type f -path "*bin/$program")" "$parts/bin/$program"
+    done
     rm -r "$work"
+}
+
+need_nats_server() {
+    need_unpacked nats-server nats-server
 }
 
 # The Python that runs the linters, the test servers and the example router. It is made again when its list changes.
@@ -72,4 +79,12 @@ need_node() {
     rm -rf "$folder"
     npm install --silent --prefix "$folder" --ignore-scripts --no-audit --no-fund "$@"
     echo "$*" >"$folder/stamp"
+}
+
+# What the status page and the Node router are checked with. Node looks for packages in ./node_modules.
+need_web_tools() {
+    need_package chromium chromium --version
+    need_node web typescript@5.9 @types/node@20 @biomejs/biome@2.6.12 playwright-core@1.66.1 axe-core@4.14.1 \
+        @nats-io/transport-node@3.4.0 @nats-io/kv@3.4.0
+    ln -sfn "$parts/web/node_modules" node_modules
 }

@@ -28,6 +28,8 @@ pub mod publish;
 #[cfg(feature = "daemon")]
 pub mod registry;
 #[cfg(feature = "daemon")]
+pub mod schemas;
+#[cfg(feature = "daemon")]
 pub mod spec;
 #[cfg(feature = "daemon")]
 pub mod store;

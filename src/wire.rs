@@ -19,6 +19,7 @@ pub const DEFAULT_PORT: u16 = 14222;
 
 /// Ordered from best to worst choice for a router.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Normal,
@@ -30,6 +31,7 @@ pub enum Status {
 
 /// Why a skill is not `normal`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Unreachable,
@@ -60,6 +62,7 @@ pub enum Reason {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Lifecycle {
     #[default]
@@ -72,6 +75,7 @@ pub enum Lifecycle {
 
 /// Ordered from mildest to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Compatible,
@@ -92,6 +96,7 @@ display_as_on_the_wire!(Status, Reason, Lifecycle, Severity, ConcernKind);
 
 /// The health of one skill.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Record {
     pub v: u32,
     pub skill: String,
@@ -118,6 +123,7 @@ pub struct Record {
 
 /// Figures over the scoring window. One with no evidence is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Metrics {
     pub samples: u32,
     pub success_rate: Option<f64>,
@@ -130,6 +136,7 @@ pub struct Metrics {
 
 /// What a score is made of, each from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Factors {
     /// A lower bound on the success rate, so that few calls mean a modest score.
     pub success: f64,
@@ -148,12 +155,14 @@ impl fmt::Display for Factors {
 
 /// Why a skill is on the watch list. It has no effect on the status.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Concern {
     pub kind: ConcernKind,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ConcernKind {
     Success,
@@ -171,6 +180,7 @@ pub enum ConcernKind {
 
 /// Real calls, as a router tells of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Report {
     pub router: String,
     #[serde(default)]
@@ -181,6 +191,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct ReportedCall {
     pub skill: String,
     pub outcome: CallOutcome,
@@ -195,6 +206,7 @@ fn one() -> u32 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CallOutcome {
     Ok,
@@ -205,6 +217,7 @@ pub enum CallOutcome {
 
 /// One difference between what a skill did or declared and what it does now.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Change {
     pub severity: Severity,
     pub path: String,
@@ -231,6 +244,7 @@ impl Change {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct DriftEvent {
     #[serde(flatten)]
     pub record: Record,
@@ -238,6 +252,7 @@ pub struct DriftEvent {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
 pub struct Heartbeat {
     pub v: u32,
     pub node: String,

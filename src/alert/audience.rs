@@ -78,10 +78,14 @@ impl Audience<'_> {
     }
 
     pub fn is_muted(&self, now: i64, silences: &[Silence], skill: &str, profile: &Profile) -> bool {
-        let mut silences = silences.iter().filter(|silence| now < silence.until.timestamp_millis());
-        silences.any(|silence| silence.patterns.iter().any(|pattern| covers(pattern, skill)))
+        is_silenced(now, silences, skill)
             || self.alerts.maintenance.iter().any(|window| {
                 profile.fits(skill, [&window.name, &window.tag, &window.owner]) && window.is_open(now, self.zone)
             })
     }
+}
+
+pub fn is_silenced(now: i64, silences: &[Silence], skill: &str) -> bool {
+    let mut in_force = silences.iter().filter(|silence| now < silence.until.timestamp_millis());
+    in_force.any(|silence| silence.patterns.iter().any(|pattern| covers(pattern, skill)))
 }

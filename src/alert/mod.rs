@@ -6,6 +6,7 @@ mod grouping;
 mod letter;
 mod outbox;
 mod policy;
+mod scene;
 mod smtp;
 mod templates;
 #[cfg(test)]
@@ -49,6 +50,10 @@ pub struct Mail {
 }
 
 impl Mail {
+    fn is_in_thread_of(&self, other: &Self) -> bool {
+        self.thread.as_ref().unwrap_or(&self.id) == other.thread.as_ref().unwrap_or(&other.id)
+    }
+
     /// Tells this copy from all others.
     pub fn key(&self) -> String {
         format!("{} {}", self.id, self.recipient)

@@ -95,10 +95,8 @@ impl Outbox {
     pub fn push(&self, mail: Mail) {
         self.state.send_modify(|state| {
             let queue = state.queues.entry(mail.recipient.clone()).or_default();
-            // They go first, in case the refusal has been lifted.
-            if queue.refused_at.is_some_and(|at| at.elapsed() > LONGEST_BACKOFF) {
-                queue.retry_refused();
-            }
+            // What it follows on goes first, in case the refusal has been lifted.
+            queue.waiting.extend(queue.refused.extract_if(.., |refused| refused.is_in_thread_of(&mail)));
             queue.waiting.push_back(mail);
             if queue.waiting.len() > MOST_WAITING {
                 queue.waiting.pop_front().iter().for_each(|mail| self.give_up(mail, "too many are waiting"));
@@ -173,10 +171,12 @@ impl Outbox {
         let last_wait = queue.backoff.take().map(|(_, wait)| wait);
         match outcome {
             Ok(_) => {
-                // Older ones would now come out of order, and a fault after its recovery misleads.
-                let older = queue.refused.drain(..).chain(queue.waiting.drain(..index)).collect::<Vec<_>>();
-                older.iter().for_each(|mail| self.give_up(mail, "it was refused and a later one was not"));
-                queue.waiting.pop_front().iter().for_each(|mail| self.store.write(Write::MailDone(mail.key())));
+                let Some(sent) = queue.waiting.remove(index) else { return };
+                self.store.write(Write::MailDone(sent.key()));
+                // A fault that came after its recovery would mislead.
+                let overtaken = queue.refused.extract_if(.., |mail| mail.is_in_thread_of(&sent));
+                overtaken.for_each(|mail| self.give_up(&mail, "it was refused and a later one was not"));
+                queue.retry_refused();
             }
             // Any one of the addresses may be the cause, so each is tried alone at once.
             Err(_) if was_shared => {}

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use chrono::DateTime;
 
-use super::grouping::{self, Scene};
+use super::audience::is_silenced;
 use super::letter::{Serial, share};
-use super::told::{Ending, Trouble};
-use super::{Audience, Item, Kind, Letter, Profile, Silence, Told, threads};
+use super::scene::Scene;
+use super::told::{Ending, Finding, Trouble};
+use super::{Audience, Item, Kind, Letter, Profile, Silence, Told, grouping, threads};
 use crate::spec::{Calendar, Urgency};
 use crate::wire::{Change, Concern, ConcernKind, DriftEvent, Reason, Record, Severity, Status};
 
@@ -55,6 +56,7 @@ impl Policy {
 
     fn end(&mut self, skill: &str, ending: Ending) {
         if let Some(trouble) = self.told.troubles.get_mut(skill).filter(|trouble| trouble.ending.is_none()) {
+            trouble.eased = trouble.eased.or(Some(ending.at));
             trouble.ending = Some(ending);
             self.is_unsaved = true;
         }
@@ -62,12 +64,20 @@ impl Policy {
 
     fn handle_fault(&mut self, now: i64, record: &Record) {
         let since = record.since.timestamp_millis().min(now);
-        let fresh = || Trouble { since, worsened: since, onsets: 1, status: record.status, ..Trouble::default() };
+        let fresh = || Trouble {
+            since,
+            worsened: since,
+            last_onset: since,
+            onsets: 1,
+            status: record.status,
+            ..Trouble::default()
+        };
         let trouble = self.told.troubles.entry(record.skill.clone()).or_insert_with(fresh);
         if let Some(ending) = trouble.ending.take() {
             if trouble.heard.is_empty() && !trouble.is_flapping {
                 *trouble = Trouble { onsets: trouble.onsets, was_called_off: trouble.was_called_off, ..fresh() };
             }
+            (trouble.last_onset, trouble.last_well) = (now, None);
             trouble.onsets += u32::from(ending.has_recovered);
             let flaps = ending.has_recovered && (trouble.was_called_off || trouble.onsets >= FLAPPING_ONSETS);
             if flaps && !trouble.is_flapping {
@@ -76,8 +86,9 @@ impl Policy {
             self.is_unsaved = true;
         }
         if record.status > trouble.status && !trouble.is_flapping {
-            trouble.worsened = now;
+            (trouble.worsened, trouble.last_well) = (now, None);
         }
+        trouble.eased = trouble.eased.or(Some(now)).filter(|_| record.status != Status::Faulty);
         (trouble.status, trouble.reason) = (record.status, record.reason);
         trouble.message.clone_from(&record.message);
     }
@@ -102,9 +113,9 @@ impl Policy {
         concerns.push(concern);
     }
 
-    fn finding(&mut self, now: i64, skill: &str) -> &mut super::told::Finding {
+    fn finding(&mut self, now: i64, skill: &str) -> &mut Finding {
         self.is_unsaved = true;
-        self.told.findings.entry(skill.to_owned()).or_insert(super::told::Finding { at: now, ..Default::default() })
+        self.told.findings.entry(skill.to_owned()).or_insert(Finding { at: now, ..Default::default() })
     }
 
     pub fn silences(&self, now: i64) -> Vec<Silence> {
@@ -199,12 +210,13 @@ impl Policy {
         last
     }
 
-    /// Letters in which each receiver gets the items that are routed to them, and not muted.
+    /// Letters in which each receiver gets the items that are routed to them, and not silenced.
     pub fn address(&mut self, now: i64, kind: Kind, items: Vec<Item>, audience: &Audience) -> Vec<Letter> {
         self.is_unsaved = true;
         let mut routed = BTreeMap::<String, Vec<usize>>::new();
         for (index, Item { skill, profile, .. }) in items.iter().enumerate() {
-            if !audience.is_muted(now, &self.told.silences, skill, profile) {
+            // A daily window must not keep a skill out of every digest.
+            if !is_silenced(now, &self.told.silences, skill) {
                 for receiver in audience.receivers(skill, profile, Urgency::Notice) {
                     routed.entry(receiver).or_default().push(index);
                 }

@@ -22,7 +22,8 @@ pub async fn send(smtp: &Smtp, mail: &Mail, recipients: &[String]) -> Result<Str
     match tokio::time::timeout(smtp.timeout.0, transport.send(message)).await {
         Ok(Ok(answer)) => Ok(format!("{} {}", answer.code(), answer.message().collect::<Vec<_>>().join(" "))),
         Ok(Err(error)) => {
-            let is_refusal = error.status().is_some_and(|code| (550..=556).contains(&u16::from(code)));
+            // 530 to 538 are about the login, and not about this mail.
+            let is_refusal = error.status().is_some_and(|code| matches!(u16::from(code), 500..530 | 540..));
             Err(SendError { message: error.to_string(), is_refusal })
         }
         Err(_) => Err(SendError::passing(format!(

@@ -12,7 +12,7 @@ use super::told::{Ending, Trouble};
 use super::view::View;
 use super::{Downtime, Item, Kind, Letter, Mail, is_address};
 use crate::spec::Settings;
-use crate::text::one_line;
+use crate::text::{one_line, shell_word};
 
 /// Names that end in .html have their values escaped.
 pub const TEMPLATES: [(&str, &str); 3] = [
@@ -44,6 +44,13 @@ impl Stationery {
         let set = settings.alerts.timezone.as_ref().or(settings.defaults.timezone.as_ref());
         self.zone = set.map(|zone| zone.0).or_else(of_machine).unwrap_or(Tz::UTC);
         self.own_templates.clone_from(&settings.alerts.own_templates);
+    }
+
+    /// As it is typed on the daemon's machine, in any folder.
+    pub fn command(&self, words: &str, skill: Option<&str>) -> String {
+        let config = self.config.iter().map(|path| format!(" -c {}", shell_word(path)));
+        let skill = skill.map(|skill| format!(" {}", shell_word(skill)));
+        format!("skillwatch {words}{}", skill.into_iter().chain(config).collect::<String>())
     }
 
     /// One for each receiver, so that each is delivered, retried and recorded on its own.

@@ -124,7 +124,9 @@ fn twenty_skills_with_one_cause_are_one_mail_and_one_recovery_in_its_thread() {
 fn a_skill_found_late_joins_in_silence_and_one_that_broke_later_is_news() {
     let mut world = world();
     world.profile("crm/later");
-    world.set(0, "crm/first", Faulty).set(500, "crm/rarely_probed", Faulty).set(900, "crm/later", Faulty);
+    world.set(0, "crm/first", Faulty).until(490).profile("crm/rarely_probed").probes.push((0, true));
+    world.failing.insert("crm/rarely_probed".into());
+    world.set(500, "crm/rarely_probed", Faulty).set(900, "crm/later", Faulty);
     world.set(2000, "crm/first crm/later crm/rarely_probed", Normal);
     let expected = [
         "30: crm/first is faulty: auth at crm",
@@ -302,6 +304,78 @@ fn a_maintenance_window_mutes_its_skills_and_their_dependents_and_hides_no_lasti
         .for_each(|round| _ = world.set(200 * round, "db orders", Faulty).set(200 * round + 100, "db orders", Normal));
     world.set(1000, "db2 other", Faulty);
     assert_eq!(world.mails(2 * HOUR), ["1030: other is faulty: auth at other", "3600: db2 is faulty: auth at db2"]);
+}
+
+#[test]
+fn a_fault_that_outlasts_its_silence_is_mailed_though_its_cause_is_known() {
+    let mails =
+        world().set(0, "crm/a crm/b", Normal).silence(1, "crm/b", 1000).set(10, "crm/a crm/b", Faulty).mails(HOUR);
+    assert_eq!(mails[1..], ["1001: crm/b is faulty: auth at crm"]);
+}
+
+#[test]
+fn a_root_hides_its_dependent_only_while_it_is_faulty_and_needed_and_heard_of() {
+    let shop_hears = |world: &mut World| world.mails(1000).iter().any(|mail| mail.contains("shop@x"));
+    let broken = || {
+        let mut world = world_with_dependents();
+        world.set(0, "orders shop", Faulty).until(100);
+        world
+    };
+    assert!(!shop_hears(&mut broken()));
+    assert!(shop_hears(broken().set(200, "orders", Degraded)));
+    let mut independent = broken();
+    independent.profile("shop").depends_on.clear();
+    assert!(shop_hears(&mut independent));
+
+    let mut world = world_with_dependents();
+    (0..3).for_each(|round| _ = world.set(100 * round, "orders", Faulty).set(100 * round + 50, "orders", Normal));
+    assert!(shop_hears(world.set(500, "shop", Faulty)));
+    let routes = json!([{"name": ["shop"], "to": ["shop@x"]}, {"name": ["orders"], "to": []}]);
+    let mut world = World {
+        profiles: world_with_dependents().profiles,
+        ..World::new(json!({"routes": routes, "webhooks": {"chat": {"url": ""}}}))
+    };
+    assert!(shop_hears(world.set(0, "orders shop", Faulty)));
+}
+
+#[test]
+fn a_root_and_its_dependent_that_flap_together_stay_one_thread() {
+    let mut world = world_with_dependents();
+    for start in (0..3000).step_by(300) {
+        world
+            .set(start, "shop", Faulty)
+            .set(start + 5, "orders", Faulty)
+            .mend(start + 100, "shop")
+            .set(start + 100, "orders", Normal)
+            .set(start + 110, "shop", Normal);
+    }
+    let mails = world.mails(2 * HOUR);
+    assert!(mails.len() == 4 && !mails.concat().contains("shop@x"), "{mails:?}");
+}
+
+#[test]
+fn each_later_relapse_is_news_and_one_that_lasts_is_called_faulty() {
+    let mut world = world();
+    world
+        .set(0, "crm/a crm/b", Faulty)
+        .set(100, "crm/a crm/b", Normal)
+        .set(200, "crm/a", Faulty)
+        .set(400, "crm/a", Normal)
+        .set(600, "crm/b", Faulty);
+    let expected = [
+        "230: crm/a is flapping: auth at crm",
+        "630: crm/b is flapping: auth at crm",
+        "2200: crm/a recovered after 3.3 min; crm/b is still flapping",
+        "2400: crm/b is faulty: auth at crm",
+    ];
+    assert_eq!(world.mails(HOUR)[2..], expected);
+}
+
+#[test]
+fn a_cause_that_has_recovered_is_no_longer_part_of_its_incident() {
+    let mails =
+        world().set(0, "a/1 b c d e f", Faulty).set(100, "a/1 b c d e", Normal).set(500, "a/2", Faulty).mails(600);
+    assert_eq!(mails[2..], ["530: a/2 is faulty: auth at a"]);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::grouping::Scene;
 use super::letter::{Serial, share};
+use super::scene::Scene;
 use super::told::{Thread, Trouble};
 use super::{Item, Kind, Letter, Told};
 
@@ -77,6 +77,11 @@ pub fn advance(scene: &Scene, told: &mut Told, serial: &mut Serial) -> (Vec<Lett
 
 fn record(scene: &Scene, content: &Content, receiver: &str, thread: &mut Thread, troubles: &mut Troubles) {
     thread.last_mail_at = scene.now;
+    if content.kind == Kind::Recovery {
+        let lasting: BTreeSet<_> =
+            content.remaining.iter().map(|skill| topic(scene, skill, &troubles[*skill])).collect();
+        thread.causes.retain(|cause, _| lasting.contains(cause));
+    }
     for skill in &content.skills {
         if content.kind == Kind::Recovery {
             troubles.entry((*skill).clone()).and_modify(|trouble| {
@@ -123,9 +128,18 @@ impl Reader<'_> {
     /// It only follows from what they were told: it depends on that, or was already broken then and is found late.
     fn can_guess(&self, skill: &str, trouble: &Trouble) -> bool {
         let Some(thread) = self.thread.filter(|_| self.is_news(skill, trouble)) else { return false };
-        let was_broken = |told_at: &i64| trouble.is_flapping || self.scene.skills[skill].last_well < *told_at;
+        let was_broken = |told_at: &i64| trouble.last_well < Some(*told_at);
         trouble.changes.is_empty()
             && (trouble.root.is_some() || thread.causes.get(&topic(self.scene, skill, trouble)).is_some_and(was_broken))
+    }
+
+    fn is_not_about_to_end(&self, skill: &str, trouble: &Trouble, first: i64, last: i64) -> bool {
+        let Scene { now, wait_ms, skills, .. } = self.scene;
+        match trouble.ending {
+            // It flaps, and is on its way to having been steady.
+            Some(end) => end.at + skills[skill].profile.steady_ms > now + 2 * wait_ms,
+            None => self.scene.has_outlasted(skill, first, last),
+        }
     }
 
     fn due<'s>(&self, skills: &[&'s String], troubles: &Troubles) -> Option<Content<'s>> {
@@ -153,7 +167,7 @@ impl Reader<'_> {
         let ends = over.iter().filter_map(|skill| troubles[*skill].ending).map(|ending| ending.at);
         if let Some((first, last)) = ends.clone().min().zip(ends.clone().max())
             && self.scene.has_settled(ends)
-            && remaining.iter().all(|skill| self.scene.has_outlasted(skill, &troubles[*skill], first, last))
+            && remaining.iter().all(|skill| self.is_not_about_to_end(skill, &troubles[*skill], first, last))
         {
             return content(Kind::Recovery, over, remaining);
         }

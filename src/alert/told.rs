@@ -1,6 +1,6 @@
 //! What is wrong, and who knows. Stored as JSON: fields may be added, and none renamed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,11 @@ pub struct Trouble {
     pub since: i64,
     /// When it last became news: it began, got worse, or began to flap.
     pub worsened: i64,
+    pub last_onset: i64,
+    /// As far as is known, it has not worked since. Taken soon after it worsened, while its probes still tell.
+    pub last_well: Option<i64>,
+    /// When it stopped being faulty, if it was.
+    pub eased: Option<i64>,
     pub ending: Option<Ending>,
     /// How often it began, with no steady time between.
     pub onsets: u32,
@@ -45,6 +50,17 @@ pub struct Trouble {
     pub heard: BTreeMap<String, (Status, bool)>,
 }
 
+impl Trouble {
+    pub fn is_faulty_now(&self) -> bool {
+        self.status == Status::Faulty && self.ending.is_none()
+    }
+
+    /// What came before no longer counts towards flapping.
+    pub fn forget_onsets(&mut self) {
+        (self.onsets, self.is_flapping, self.was_called_off) = (self.ending.is_none().into(), false, false);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub at: i64,
@@ -56,8 +72,6 @@ pub struct Ending {
 #[serde(default)]
 pub struct Incident {
     pub opened: i64,
-    /// One, unless so many came at once that they have a cause in common which cannot be seen from here.
-    pub causes: BTreeSet<String>,
     pub threads: BTreeMap<String, Thread>,
 }
 

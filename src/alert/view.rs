@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Item, Kind, Letter, Stationery, wording};
 use crate::spec::is_web_url;
-use crate::text::{one_line, shell_word};
+use crate::text::one_line;
 use crate::wire::{Reason, Status};
 
 const MOST_GROUPS: usize = 20;
@@ -44,7 +44,7 @@ impl View<'_> {
             "changed": those(|item| item.trouble.ending.is_none() && (!item.trouble.changes.is_empty() || !item.trouble.message.is_empty())),
             "watch_list": those(|item| !item.concerns.is_empty()),
             "downtime": those(|item| item.downtime.is_some()),
-            "status_command": self.command("status", None),
+            "status_command": self.stationery.command("status", None),
         })
     }
 
@@ -114,8 +114,8 @@ impl View<'_> {
             "steady_for": wording::span(first.profile.steady_ms),
             "advice": wording::advice(first.trouble.reason),
             "runbooks": runbooks.iter().take(5).map(runbook).collect::<Vec<_>>(),
-            "command": self.command("probe --daemon", Some(&first.skill)),
-            "accept_command": can_be_accepted.then(|| self.command("accept", Some(&first.skill))),
+            "command": self.stationery.command("probe --daemon", Some(&first.skill)),
+            "accept_command": can_be_accepted.then(|| self.stationery.command("accept", Some(&first.skill))),
             "skills": self.list(own, room),
             "dependents": self.list(dependents, room),
         })
@@ -152,15 +152,9 @@ impl View<'_> {
             "availability": downtime.map(|down| share(down.faulty_ms, down.watched_ms)),
             "faulty_for": downtime.and_then(|down| some_span(down.faulty_ms)),
             "degraded_for": downtime.and_then(|down| some_span(down.degraded_ms)),
-            "status_command": self.command("status", Some(skill)),
-            "accept_command": self.command("accept", Some(skill)),
+            "status_command": self.stationery.command("status", Some(skill)),
+            "accept_command": self.stationery.command("accept", Some(skill)),
         })
-    }
-
-    fn command(&self, words: &str, skill: Option<&str>) -> String {
-        let config = self.stationery.config.iter().map(|path| format!(" -c {}", shell_word(path)));
-        let skill = skill.map(|skill| format!(" {}", shell_word(skill)));
-        format!("skillwatch {words}{}", skill.into_iter().chain(config).collect::<String>())
     }
 
     fn time(&self, ms: i64) -> String {

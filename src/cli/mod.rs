@@ -4,6 +4,7 @@ mod adhoc;
 mod alert_test;
 mod cost;
 mod demo;
+mod history;
 mod init;
 mod junit;
 mod logs;
@@ -21,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -51,7 +52,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Watch example skills break and heal; needs no config and no network
-    Demo,
+    Demo {
+        /// Keep running afterwards, with something broken, to look at the status page
+        #[arg(long)]
+        stay: bool,
+    },
     /// Write a commented starter config; overwrites nothing
     Init(init::Options),
     /// Check the config and probe files; calls nothing
@@ -62,6 +67,8 @@ enum Command {
     Run,
     /// Show what the running daemon knows
     Status(status::Options),
+    /// Show a skill's past: availability, latency, incidents and drift
+    History(history::Options),
     /// Follow status over NATS, as a router would
     Watch(watch::Options),
     /// Write contracts and behaviour to skillwatch.lock, for `probe` and the daemon to hold skills to
@@ -76,6 +83,13 @@ enum Command {
     Silence(silence::Options),
     /// Send a test alert to every address and webhook, and show the answers
     AlertTest,
+    /// Print a JSON Schema, for an editor or a client
+    Schema { of: crate::schemas::Subject },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
     #[command(name = process::REAPER_COMMAND, hide = true)]
     Reap,
 }
@@ -111,17 +125,26 @@ pub fn main() -> ExitCode {
 async fn run(cli: Cli) -> anyhow::Result<Exit> {
     let config = Config(cli.config);
     match cli.command {
-        Command::Demo => demo::run(stop_signal()?).await,
+        Command::Demo { stay } => demo::run(stop_signal()?, stay).await,
         Command::Init(options) => init::run(&config, &options),
         Command::Validate(options) => validate::run(&config.path()?, &options),
         Command::Probe(options) => probe::run(&config, &options).await,
         Command::Run => daemon::run(&config.path()?, stop_signal()?).await.map(|()| Exit::Fine),
         Command::Status(options) => status::run(&config, &options).await,
+        Command::History(options) => history::run(&config, options).await,
         Command::Watch(options) => watch::run(&config, &options).await,
         Command::Pin(options) => pin::run(&config.path()?, &options).await,
         Command::Accept { skills } => tell_daemon(&config, &control::Request::Accept(skills)).await,
         Command::Silence(options) => silence::run(&config, options).await,
         Command::AlertTest => alert_test::run(&config.path()?).await,
+        Command::Schema { of } => print_json(&of.schema()).map(|()| Exit::Fine),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "skillwatch", &mut script);
+            anstream::print!("{}", String::from_utf8(script)?);
+            Ok(Exit::Fine)
+        }
+        Command::Man { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder).map(|()| Exit::Fine)?),
         Command::Reap => Ok(Exit::Fine),
     }
 }

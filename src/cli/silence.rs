@@ -44,10 +44,10 @@ pub async fn run(
         let by = std::env::var("SUDO_USER").or_else(|_| std::env::var("USER")).unwrap_or_default();
         return tell_daemon(config, &Request::Silence { patterns, for_ms: duration.millis(), comment, by }).await;
     }
-    let Answer::Overview(overview) = control::ask(&config.state_dir()?, &Request::Overview).await? else {
+    let Answer::Daemon(daemon) = control::ask(&config.state_dir()?, &Request::Daemon).await? else {
         bail!("the daemon answered something else")
     };
-    match overview.daemon.silences.as_slice() {
+    match daemon.silences.as_slice() {
         silences if json => print_json(&serde_json::json!({"silences": silences}))?,
         [] => println!("Nothing is silenced."),
         silences => println!("{}", table(silences)),

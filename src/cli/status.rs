@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::look::{self, or_dash, paint};
 use super::{Config, Exit, print_json};
-use crate::daemon::control::{self, Answer, Overview, Request, SkillReport};
+use crate::daemon::control::{self, Answer, Listed, Overview, Request, SkillReport};
 use crate::store::{EventRow, ProbeRow};
 use crate::text::{self, count, one_line};
 use crate::wire::{Metrics, Record, Status};
@@ -27,7 +27,7 @@ pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
     match control::ask(&config.state_dir()?, &request).await? {
         Answer::Overview(overview) if options.json => print_json(&overview)?,
         Answer::Skill(report) if options.json => print_json(&json!({"skills": [report]}))?,
-        Answer::Overview(overview) => print_overview(overview),
+        Answer::Overview(overview) => print_overview(*overview),
         Answer::Skill(report) => print_skill(&report),
         _ => bail!("the daemon answered something else"),
     }
@@ -43,7 +43,8 @@ fn percent(rate: f64) -> String {
 }
 
 /// The worst first.
-pub fn table(mut records: Vec<Record>) -> String {
+pub fn table(skills: Vec<Listed>) -> String {
+    let mut records: Vec<_> = skills.into_iter().map(|listed| listed.record).collect();
     records.sort_by_key(|record| (std::cmp::Reverse(record.status.max(Status::Unknown)), record.status));
     let row = |record: Record| {
         let Metrics { success_rate, latency_p50_ms, .. } = record.metrics;
@@ -55,8 +56,8 @@ pub fn table(mut records: Vec<Record>) -> String {
 }
 
 fn print_overview(Overview { skills, daemon }: Overview) {
-    let tally: Vec<_> = look::tally(skills.iter().map(|record| record.status)).into_iter().rev().collect();
-    let concerns = skills.iter().flat_map(|record| {
+    let tally: Vec<_> = look::tally(skills.iter().map(|listed| listed.record.status)).into_iter().rev().collect();
+    let concerns = skills.iter().flat_map(|Listed { record, .. }| {
         record.watch_list.iter().map(|concern| [record.skill.clone(), format!("{}: {}", concern.kind, concern.message)])
     });
     let concerns: Vec<_> = concerns.collect();
@@ -65,6 +66,9 @@ fn print_overview(Overview { skills, daemon }: Overview) {
     match skills.len() {
         0 => println!("No skills are watched. Add a probe file or a server, and reload."),
         total => println!("{}\n\n{watch_list}{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
+    }
+    if daemon.open_maintenance > 0 {
+        println!("Alerts are muted by {}.", count(daemon.open_maintenance, "maintenance window"));
     }
     if !daemon.silences.is_empty() {
         println!("\n{}\n", super::silence::table(&daemon.silences));
@@ -86,7 +90,7 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         .for_each(|trouble| println!("{} {trouble}", paint(look::WARNING, "warning:")));
 }
 
-fn print_skill(SkillReport { record, about, metadata, history }: &SkillReport) {
+fn print_skill(SkillReport { record, about, metadata, history, .. }: &SkillReport) {
     let version = record.version.as_ref().map(|version| format!(" {}", one_line(version, 40))).unwrap_or_default();
     println!(
         "{}{version}  {} for {}",
@@ -168,7 +172,7 @@ fn strip(probes: &[ProbeRow]) -> String {
     probes.iter().rev().map(mark).collect()
 }
 
-fn event_row(EventRow { record, changes, accepted_at }: &EventRow) -> [String; 3] {
+pub fn event_row(EventRow { record, changes, accepted_at }: &EventRow) -> [String; 3] {
     if changes.is_empty() {
         let score = score(record)
             .map(|score| format!("\n{}", paint(look::FAINT, format_args!("score {score}"))))

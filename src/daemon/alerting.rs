@@ -9,10 +9,12 @@ use tokio::task::JoinSet;
 use super::catalog::{Catalog, Work};
 use super::core::Core;
 use crate::alert::{self, Audience, Channels, Item, Kind, Letter, Outbox, Policy, Profile, Stationery, Told};
+use crate::check::Redactor;
 use crate::engine::{Engine, Sample};
 use crate::probe::http::Web;
 use crate::spec::{Call, Skill};
 use crate::store::Write;
+use crate::wire::Record;
 
 const PROBES_SHOWN: usize = 20;
 /// At one probe a minute or fewer.
@@ -75,6 +77,14 @@ impl Core {
         if let Some(Ok(items)) = alerting.digests.try_join_next() {
             letters.extend(alerting.policy.address(now, Kind::Digest, items, &audience));
         }
+        for item in letters.iter_mut().flat_map(|letter| letter.items.iter_mut().chain(&mut letter.remaining)) {
+            redact(&mut item.profile, &catalog.registry.redactor);
+            // The policy's copy is from the last change of status or score.
+            let is_current = |record: &Record| record.reason == item.trouble.reason && !item.trouble.message.is_empty();
+            if let Some(record) = engine.record(now, &item.skill).filter(is_current) {
+                item.trouble.message = record.message;
+            }
+        }
         self.post(&letters);
     }
 
@@ -112,7 +122,8 @@ impl Core {
     }
 }
 
-pub fn profile(catalog: &Catalog, engine: &Engine, now: i64, id: &str) -> Profile {
+/// The part of a profile that comes from the skill's definition.
+pub fn labels(catalog: &Catalog, id: &str) -> Profile {
     let mut profile = match catalog.work.get(id) {
         Some(Work::Skill(skill, _)) => Profile {
             place: place(skill),
@@ -131,9 +142,13 @@ pub fn profile(catalog: &Catalog, engine: &Engine, now: i64, id: &str) -> Profil
         },
         None => Profile::default(),
     };
-    let texts =
-        [&mut profile.place].into_iter().chain(&mut profile.runbook).chain(&mut profile.owner).chain(&mut profile.tags);
-    texts.for_each(|text| *text = catalog.registry.redactor.line(text, 500));
+    // Owner and tags stay as they are until routes have been matched against them.
+    profile.place = catalog.registry.redactor.line(&profile.place, 500);
+    profile
+}
+
+pub fn profile(catalog: &Catalog, engine: &Engine, now: i64, id: &str) -> Profile {
+    let mut profile = labels(catalog, id);
     if let Some((pace, probes)) = engine.recent_probes(now, id, PROBES_SHOWN) {
         (profile.interval_ms, profile.steady_ms) = (pace.interval_ms, pace.scaled(STEADY_MS));
         profile.probes = probes.into_iter().map(|Sample(at, latency_ms)| (at, latency_ms.is_some())).collect();
@@ -150,4 +165,9 @@ fn place(skill: &Skill) -> String {
         Some(call) => call.target().trim_start_matches("https://").trim_start_matches("http://").to_owned(),
         None => String::new(),
     }
+}
+
+pub fn redact(profile: &mut Profile, redactor: &Redactor) {
+    let texts = profile.tags.iter_mut().chain(&mut profile.runbook).chain(&mut profile.owner);
+    texts.for_each(|text| *text = redactor.line(text, 500));
 }

@@ -6,23 +6,54 @@ use chrono::DateTime;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
+use super::alerting::{labels, redact};
 use super::catalog::Work;
-use super::control::{Answer, DaemonReport, Overview, Query, Request, SkillReport};
 use super::core::Core;
+use super::protocol::{Answer, DaemonReport, Listed, Query, Request, SkillReport};
 use crate::registry::select;
 use crate::spec::{Cadence, Plan, Skill};
-use crate::store::History;
+use crate::store::history::{History, Latest};
 use crate::text;
+use crate::wire::{Reason, Record};
 
 impl Core {
     pub fn answer(&mut self, (request, reply): Query) {
         let refusal = match request {
-            Request::Ping => return drop(reply.send(Answer::Pong)),
-            Request::Overview => return drop(reply.send(Answer::Overview(self.overview()))),
+            Request::Daemon => return drop(reply.send(Answer::Daemon(Box::new(self.report())))),
+            Request::Names | Request::Overview => {
+                return drop(
+                    reply.send(Answer::Names(self.engine.published_plans().map(|plan| plan.id.clone()).collect())),
+                );
+            }
+            Request::Records(names) => {
+                let records = names.iter().filter_map(|name| self.engine.record(self.clock.now(), name));
+                return drop(reply.send(Answer::Records(records.map(|record| self.listed(record)).collect())));
+            }
             Request::Skill(name) => match self.skill_report(&name) {
-                Ok(report) => return self.add_history_and_send(report, reply),
+                Ok(report) => {
+                    return self.answer_from_history(reply, move |history| {
+                        let history = history.and_then(|history| history.latest(&name)).unwrap_or_default();
+                        Ok(Answer::Skill(Box::new(SkillReport { history, ..report })))
+                    });
+                }
                 Err(why) => why,
             },
+            Request::History { skill, span_ms, with_probes } => {
+                let (now, refusal) = (self.clock.now(), self.record(&skill).err());
+                return self.answer_from_history(reply, move |history| match (history?, refusal) {
+                    // One that is no longer watched still has its past.
+                    (history, Some(why)) if !history.knows(&skill)? => Ok(Answer::Refused(why)),
+                    (history, _) => {
+                        Ok(Answer::History(Box::new(history.past(&skill, now - span_ms..now, with_probes)?)))
+                    }
+                });
+            }
+            Request::Series { skills, span_ms } => {
+                let now = self.clock.now();
+                return self.answer_from_history(reply, move |history| {
+                    Ok(Answer::Series(history?.series(&skills, now - span_ms..now)?))
+                });
+            }
             Request::Probe(patterns) => match self.select(&patterns) {
                 Ok(plans) => return self.demand(plans, reply),
                 Err(why) => why,
@@ -67,23 +98,39 @@ impl Core {
         tokio::spawn(self.store.synced().map(|()| drop(reply.send(Answer::Done(done)))));
     }
 
-    fn overview(&self) -> Overview {
+    pub fn listed(&self, record: Record) -> Listed {
+        let mut profile = labels(&self.catalog, &record.skill);
+        redact(&mut profile, &self.prober.redactor);
+        Listed { record, place: profile.place, owner: profile.owner, tags: profile.tags }
+    }
+
+    pub fn report(&self) -> DaemonReport {
         let ((nats, nats_trouble), backlog) = (self.publisher.link(), self.alerting.outbox.backlog());
         let undelivered = backlog.errors.iter().take(5).map(|error| format!("alerts are not getting out {error}"));
         let unset = self.catalog.registry.settings.unset_in("alerts").map(|unusable| unusable.to_string());
+        let windows = self.catalog.registry.settings.alerts.maintenance.iter();
+        let is_publishing = nats_trouble.is_none();
         let troubles = [
             nats_trouble.map(|trouble| format!("status may not be reaching routers: {trouble}")),
             self.store.trouble(),
             self.prober.connectivity.trouble(std::time::Duration::from_secs(90)),
         ];
-        let daemon = DaemonReport {
+        DaemonReport {
             node: self.node.clone(),
             started: DateTime::from_timestamp_millis(self.started).unwrap_or_default(),
+            at: DateTime::from_timestamp_millis(self.clock.now()).unwrap_or_default(),
             nats,
+            is_publishing,
+            queued_events: self.publisher.queued_events(),
+            is_storing: self.store.trouble().is_none(),
+            probes: self.counts.clone(),
             missed_probes: self.engine.missed_probes(),
             undelivered_mail: backlog.undelivered,
             delivered_mail: backlog.delivered,
             silences: self.alerting.policy.silences(self.clock.now()),
+            open_maintenance: windows
+                .filter(|window| window.is_open(self.clock.now(), self.alerting.stationery.zone))
+                .count(),
             reports: self.inbox.lock().counts.clone(),
             troubles: troubles
                 .into_iter()
@@ -92,19 +139,25 @@ impl Core {
                 .chain(undelivered)
                 .chain(self.troubles.values().cloned())
                 .collect(),
-        };
-        Overview { skills: self.engine.records(self.clock.now()), daemon }
+        }
     }
 
     fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Plan>>, String> {
         Ok(select(self.engine.published_plans().collect(), patterns)?.into_iter().cloned().collect())
     }
 
+    fn record(&self, name: &str) -> Result<Record, String> {
+        self.engine.record(self.clock.now(), name).ok_or_else(|| match self.select(&[name.to_owned()]) {
+            Ok(matches) => format!("name one skill, such as {}", matches.first().map_or("", |plan| &plan.id)),
+            Err(why) => why,
+        })
+    }
+
     fn skill_report(&self, name: &str) -> Result<SkillReport, String> {
-        let Some(record) = self.engine.record(self.clock.now(), name) else {
-            let matches = self.select(&[name.to_owned()])?;
-            return Err(format!("name one skill, such as {}", matches.first().map_or("", |plan| &plan.id)));
-        };
+        let record = self.record(name)?;
+        let words = if self.catalog.registry.lock.skills.contains_key(name) { "pin" } else { "accept" };
+        let has_drifted = self.engine.is_drifting(name) || record.reason == Some(Reason::Removed);
+        let accept_command = has_drifted.then(|| self.alerting.stationery.command(words, Some(name)));
         let (about, metadata) = match self.catalog.work.get(name) {
             Some(Work::Skill(skill, _)) => (about(skill), skill.metadata.clone()),
             _ => Default::default(),
@@ -112,18 +165,21 @@ impl Core {
         let redactor = &self.prober.redactor;
         let about = about.into_iter().map(|(label, fact)| (label.to_owned(), redactor.line(&fact, 300))).collect();
         let metadata = metadata.iter().map(|(key, value)| (key.clone(), redactor.value(value))).collect();
-        Ok(SkillReport { record, about, metadata, history: History::default() })
+        Ok(SkillReport { record, about, metadata, accept_command, history: Latest::default() })
     }
 
-    fn add_history_and_send(&self, mut report: SkillReport, reply: oneshot::Sender<Answer>) {
+    /// Off the loop, and once all that has happened is in the database.
+    fn answer_from_history(
+        &self,
+        reply: oneshot::Sender<Answer>,
+        answer: impl FnOnce(rusqlite::Result<History>) -> rusqlite::Result<Answer> + Send + 'static,
+    ) {
         let path = self.store.path.clone();
-        tokio::task::spawn_blocking(move || {
-            match History::read(&path, &report.record.skill) {
-                Ok(history) => report.history = history,
-                Err(error) => tracing::warn!("cannot read the history: {error}"),
-            }
-            let _ = reply.send(Answer::Skill(Box::new(report)));
-        });
+        let read = move || {
+            let refused = |error| Answer::Refused(format!("cannot read the history: {error}"));
+            drop(reply.send(answer(History::open(&path)).unwrap_or_else(refused)));
+        };
+        tokio::spawn(self.store.synced().then(|()| tokio::task::spawn_blocking(read)));
     }
 
     fn demand(&mut self, plans: Vec<Arc<Plan>>, reply: oneshot::Sender<Answer>) {

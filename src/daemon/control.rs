@@ -8,91 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
-use super::inbox::ReportCounts;
-use crate::alert::Silence;
-use crate::check::ProbeResult;
-use crate::store::History;
-use crate::wire::Record;
+pub use super::protocol::*;
 
 const SOCKET: &str = "control.sock";
 const LARGEST_REQUEST: u64 = 4 << 20;
 const REQUEST_WAIT: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Ping,
-    Overview,
-    Skill(String),
-    /// Names or patterns; none means all.
-    Probe(Vec<String>),
-    Accept(Vec<String>),
-    Silence {
-        patterns: Vec<String>,
-        for_ms: i64,
-        comment: String,
-        by: String,
-    },
-    Expire(Vec<u32>),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Answer {
-    Pong,
-    Overview(Overview),
-    Skill(Box<SkillReport>),
-    Probe(Vec<ProbeResult>),
-    /// For each thing asked: whether it was done, and a sentence on it.
-    Done(Vec<(bool, String)>),
-    Refused(String),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Overview {
-    pub skills: Vec<Record>,
-    pub daemon: DaemonReport,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct DaemonReport {
-    pub node: String,
-    pub started: DateTime<Utc>,
-    pub nats: String,
-    pub missed_probes: u64,
-    pub undelivered_mail: usize,
-    pub delivered_mail: u64,
-    pub silences: Vec<Silence>,
-    pub reports: ReportCounts,
-    /// What is wrong with the daemon itself, in sentences.
-    pub troubles: Vec<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SkillReport {
-    #[serde(flatten)]
-    pub record: Record,
-    /// Labelled facts from its definition.
-    pub about: Vec<(String, String)>,
-    pub metadata: Map<String, Value>,
-    pub history: History,
-}
-
-pub type Query = (Request, oneshot::Sender<Answer>);
-
-/// Puts a request to the daemon's loop, from inside the process.
-pub async fn put(queries: &mpsc::Sender<Query>, request: Request) -> Option<Answer> {
-    let (sender, answer) = oneshot::channel();
-    queries.send((request, sender)).await.ok()?;
-    answer.await.ok()
-}
 
 /// A socket's path may have about 100 bytes, so on Linux it is reached through its open folder.
 fn socket_path(state_dir: &Path) -> std::io::Result<(PathBuf, File)> {

@@ -5,13 +5,14 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::sync::oneshot;
+use tokio::sync::{broadcast, oneshot};
 use tokio::task::JoinSet;
 
 use super::alerting::Alerting;
 use super::catalog::{Catalog, Difference, Work};
 use super::clock::Clock;
 use super::inbox::SharedInbox;
+use super::protocol::ProbeCounts;
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::{Effect, Engine, Job, State};
 use crate::probe::{McpServer, Order, Prober};
@@ -23,6 +24,7 @@ use crate::{drift, registry};
 
 /// A small fleet is stored every second, and a large one in turns. A change of status is stored at once.
 const STATES_SAVED_PER_TICK: usize = 100;
+const STORED_MESSAGE_CHARS: usize = 200;
 /// Reports are left to add up for this long, so that their number does not decide the loop's work.
 const REPORT_WAIT_MS: i64 = 100;
 /// While probes run, the loop wakes at least this often, and so can tell when it was kept from running.
@@ -39,6 +41,8 @@ pub struct Core {
     pub alerting: Alerting,
     pub store: Store,
     pub publisher: Publisher,
+    pub listeners: broadcast::Sender<bytes::Bytes>,
+    pub counts: ProbeCounts,
     pub probes: JoinSet<Finished>,
     pub writes_under_way: usize,
     /// Those who wait for a skill's next demanded probe.
@@ -88,6 +92,12 @@ impl Core {
             self.alerting.policy.handle_removal(self.clock.now(), &id);
             self.store.write(Write::Forget(id.into()));
         }
+        self.prune_history();
+    }
+
+    pub fn prune_history(&self) {
+        self.store.write(Write::Alive(self.started, self.clock.now()));
+        self.store.write(Write::Prune(self.clock.now(), self.catalog.registry.settings.retention));
     }
 
     /// Logs a trouble when it begins.
@@ -182,6 +192,7 @@ impl Core {
         self.store.write(Write::Alive(self.started, now));
         self.carry_out_effects();
         self.tick_alerts(now);
+        self.feed("heartbeat", || self.report());
     }
 
     pub fn save_states(&mut self, most: usize) {
@@ -191,6 +202,7 @@ impl Core {
     }
 
     fn start(&mut self, job: Job) {
+        self.counts.note_start(job.lag_ms());
         let (prober, work) = (self.prober.clone(), self.catalog.work.get(&job.plan.id).cloned());
         let (learned, lock) =
             (self.catalog.learned.get(&job.plan.id).cloned().unwrap_or_default(), self.catalog.registry.lock.clone());
@@ -238,11 +250,15 @@ impl Core {
                 .then(|| format!("the source {} keeps its last list: {message}", source.name));
             self.set_trouble(&id, trouble);
         }
-        let message = (!message.is_empty()).then(|| message.to_owned());
-        self.store.write(Write::Probe(
-            id.clone(),
-            ProbeRow { at: now, outcome: outcome.to_string(), latency_ms: observation.latency_ms, message },
-        ));
+        *self.counts.by_outcome.entry(outcome.to_string()).or_default() += 1;
+        let row = ProbeRow {
+            at: chrono::DateTime::from_timestamp_millis(now).unwrap_or_default(),
+            outcome: outcome.to_string(),
+            latency_ms: observation.latency_ms,
+            score: self.engine.score(now, &id),
+            message: (!message.is_empty()).then(|| crate::text::one_line(message, STORED_MESSAGE_CHARS)),
+        };
+        self.store.write(Write::Probe(id.clone(), row));
         if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
             && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
         {
@@ -265,6 +281,7 @@ impl Core {
         let (now, mut has_findings) = (self.clock.now(), false);
         while let Some(effect) = self.engine.poll_effect() {
             self.publisher.publish(&effect);
+            self.feed_effect(&effect);
             has_findings |= matches!(effect, Effect::Drift(_) | Effect::Concern(..));
             match effect {
                 Effect::Status(record) => {

@@ -3,6 +3,7 @@
 use super::alerting::profile;
 use super::core::Core;
 use crate::alert::{Audience, Downtime, Item};
+use crate::store::history::History;
 use crate::store::timeline::{Timeline, total_ms};
 use crate::wire::{Reason, Status};
 
@@ -30,7 +31,8 @@ impl Core {
             .collect();
         let (path, synced) = (self.store.path.clone(), self.store.synced());
         let add_downtime = move || {
-            let read = Timeline::open(&path, since..now).and_then(|timeline| {
+            let read = History::open(&path).and_then(|history| {
+                let timeline = history.timeline(since..now)?;
                 items
                     .iter_mut()
                     .try_for_each(|item| downtime(&timeline, &item.skill).map(|downtime| item.downtime = downtime))

@@ -9,11 +9,14 @@ pub mod control;
 mod core;
 mod digest;
 mod drift;
+mod feed;
 mod inbox;
 mod intake;
 mod nats;
+mod protocol;
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +30,7 @@ use futures_util::FutureExt;
 use nats::Messaging;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -38,7 +41,7 @@ use crate::engine::Engine;
 use crate::probe::{Budget, Calls, Prober};
 use crate::publish::Publisher;
 use crate::registry::{Invalid, Registry};
-use crate::spec::Level;
+use crate::spec::{Http, Level};
 use crate::store::{Saved, Store, Write};
 use crate::text::count;
 use crate::web;
@@ -95,6 +98,8 @@ struct Daemon {
     state_dir: PathBuf,
     core: Core,
     messaging: Messaging,
+    /// Where HTTP is served, and to whom.
+    web: (SocketAddr, watch::Sender<Http>),
     queries: mpsc::Receiver<control::Query>,
     /// Each gives its name if it ends.
     services: JoinSet<&'static str>,
@@ -110,6 +115,8 @@ impl Daemon {
     ) -> anyhow::Result<Self> {
         let node = registry.settings.node()?;
         let address = registry.settings.listen()?;
+        registry.settings.require("http")?;
+        let (access, granted) = watch::channel(registry.settings.http.clone());
         let publisher = Publisher::new(node.clone(), saved.epoch);
         let (outbox, clock) = (Outbox::new(store.clone(), saved.outbox), Clock::start());
         let ledger = store.clone();
@@ -122,6 +129,8 @@ impl Daemon {
             catalog: Catalog::new(registry, saved.learned, saved.listings),
             prober: Arc::new(Prober::new(Budget::new(saved.calls, record_calls))),
             alerting: Alerting::new(saved.told, outbox.clone(), node.clone(), config),
+            listeners: broadcast::Sender::new(web::MOST_EVENTS_BEHIND),
+            counts: Default::default(),
             probes: JoinSet::new(),
             writes_under_way: 0,
             waiting: HashMap::new(),
@@ -146,14 +155,18 @@ impl Daemon {
             state_dir,
             core,
             messaging: Messaging::default(),
+            web: (address, access),
             queries,
             services: JoinSet::new(),
         };
         daemon.connect().await?;
         let web = tokio::net::TcpListener::bind(address).await;
         let web = web.with_context(|| format!("cannot listen on {address}; set `listen` to a free port"))?;
-        let (control, web_asker) = (control::listen(&daemon.state_dir)?, asker.clone());
-        daemon.services.spawn(named("the HTTP server", web::serve(web, web_asker)));
+        let control = control::listen(&daemon.state_dir)?;
+        tracing::info!("the status page is at http://{}/", web.local_addr()?);
+        daemon
+            .services
+            .spawn(named("the HTTP server", web::serve(web, asker.clone(), daemon.core.listeners.clone(), granted)));
         daemon.services.spawn(named("the control socket", control::serve(control, asker)));
         daemon.services.spawn(named("the mail sender", outbox.run()));
         Ok(daemon)
@@ -198,7 +211,8 @@ impl Daemon {
                         self.core.engine.handle_calendar_tick(self.core.clock.now());
                         self.core.start_digest_if_due(self.core.clock.now());
                     }
-                    Chime::Hour => self.core.store.write(Write::Prune(self.core.clock.now())),
+                    Chime::FiveMinutes => self.core.store.write(Write::RollUp),
+                    Chime::Hour => self.core.prune_history(),
                 },
                 // A signal that comes during a reload waits for it, and then starts another.
                 _ = hangups.recv(), if loading.is_empty() => {
@@ -239,6 +253,11 @@ impl Daemon {
             tracing::warn!(
                 "a change of `state_dir`, `listen`, `node` or the private NATS server takes effect at the next start"
             );
+        }
+        let ((address, access), http) = (&self.web, &registry.settings.http);
+        // The socket stays where it is, so it must not lose its token along with a change of `listen`.
+        if registry.settings.require("http").is_ok() && http.is_safe_on(*address) && *access.borrow() != *http {
+            access.send_replace(http.clone());
         }
         self.core.catalog.registry = registry;
         ["reload", "imports"].iter().for_each(|of| self.core.set_trouble(of, None));

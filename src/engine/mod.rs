@@ -70,6 +70,11 @@ impl Job {
     pub fn is_demanded(&self) -> bool {
         self.occasion == Occasion::Demand
     }
+
+    /// From when it was due to when it was let through.
+    pub fn lag_ms(&self) -> i64 {
+        (self.started - self.slot).max(0)
+    }
 }
 
 /// Never reused, so whatever still refers to a removed skill finds nothing.
@@ -194,6 +199,11 @@ impl Engine {
 
     pub fn record(&self, now: i64, id: &str) -> Option<Record> {
         Some(self.signed(self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now)))
+    }
+
+    pub fn score(&self, now: i64, id: &str) -> Option<u8> {
+        let entry = self.entries.get(self.keys.get(id)?)?;
+        entry.measure(now).1.score(entry.state.status)
     }
 
     /// The skill's pace, and up to `most` of its latest probes, oldest first: when, and how fast if it passed.

@@ -92,6 +92,10 @@ impl Backlog {
         }
     }
 
+    pub fn queued_events(&self) -> usize {
+        self.events.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.current.is_empty()
     }

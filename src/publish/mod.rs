@@ -90,6 +90,10 @@ impl Publisher {
         *lock(&self.0.pulse) = Instant::now();
     }
 
+    pub fn queued_events(&self) -> usize {
+        self.0.backlog().queued_events()
+    }
+
     /// Where status goes, and why it does not get there, if it does not.
     pub fn link(&self) -> (String, Option<String>) {
         let link = lock(&self.0.link);

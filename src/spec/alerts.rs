@@ -12,7 +12,7 @@ use super::maintenance::Maintenance;
 use super::values::{OrOff, Parsed, Span};
 use super::{Secrets, is_web_url, suggest};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Alerts {
     pub smtp: Option<Smtp>,
@@ -51,8 +51,9 @@ impl Default for Alerts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub enum Receiver {
     Address(String),
     /// The skill's `owner`, if that is a mail address.
@@ -86,7 +87,7 @@ pub(super) fn is_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Urgency {
     Faulty,
@@ -96,7 +97,7 @@ pub enum Urgency {
 }
 
 /// Each key that is given must fit, by any one of its values.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 pub struct Route {
     #[serde(default)]
     pub name: Vec<String>,
@@ -109,7 +110,7 @@ pub struct Route {
     pub to: Vec<Receiver>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 pub struct Webhook {
     pub url: String,
     #[serde(default)]
@@ -118,7 +119,7 @@ pub struct Webhook {
     pub headers: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WebhookFormat {
     #[default]
@@ -126,7 +127,7 @@ pub enum WebhookFormat {
     Slack,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 pub struct Heartbeat {
     pub url: String,
     #[serde(default = "seconds::<60>")]
@@ -137,7 +138,7 @@ fn seconds<const SECONDS: u64>() -> Span {
     Span::seconds(SECONDS)
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 pub struct Smtp {
     pub host: String,
     port: Option<u16>,
@@ -163,7 +164,7 @@ impl Smtp {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SmtpTls {
     #[default]
@@ -205,6 +206,8 @@ impl Alerts {
             let is_half = smtp.username.is_some() != smtp.password.is_some();
             check(is_whole && is_half, "smtp", "give both `username` and `password`");
             check(is_whole && !has_addresses, "to", "mail has nowhere to go; add `to: [address]`");
+            let has_more = smtp.host.contains([':', '/', ' ']) && smtp.host.parse::<std::net::IpAddr>().is_err();
+            check(has_more, "smtp.host", "`host`: write only its name, and give a port as `port`");
             check(smtp.timeout.0 < second, "smtp.timeout", "`timeout`: write 1s or more");
         } else {
             check(is_whole && has_addresses, "smtp", "mail needs a server; add `smtp: {host: …, from: …}`");
@@ -225,6 +228,13 @@ impl Alerts {
         if let Some(heartbeat) = &self.heartbeat {
             check(!is_web_url(&heartbeat.url), "heartbeat.url", web_url);
             check(heartbeat.every.0 < second, "heartbeat.every", "`every`: write 1s or more");
+        }
+        for (index, window) in self.maintenance.iter().enumerate() {
+            check(
+                window.is_ambiguous(),
+                &format!("maintenance.{index}"),
+                "`from` and `to` are the same; for a whole day, write 00:00 and 24:00",
+            );
         }
         for (name, hook) in &self.webhooks {
             let path = format!("webhooks.{name}");

@@ -17,7 +17,7 @@ const WHOLE_URL: &str = "write a whole URL that starts with http:// or https://"
 pub type Mistake = (Vec<&'static str>, String);
 
 /// `call`, as written.
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct CallKeys {
     pub http: Option<HttpKeys>,
@@ -27,7 +27,7 @@ pub struct CallKeys {
     pub nats: Option<NatsKeys>,
 }
 
-#[derive(Clone, Debug, Hash, Deserialize)]
+#[derive(Clone, Debug, Hash, Deserialize, schemars::JsonSchema)]
 pub struct HttpKeys {
     pub url: String,
     #[serde(default)]
@@ -38,7 +38,7 @@ pub struct HttpKeys {
 }
 
 /// OAuth2 client credentials.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 pub struct OAuth {
     pub token_url: String,
     pub client_id: String,
@@ -57,7 +57,7 @@ impl HttpKeys {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum MethodName {
     Get,
@@ -69,14 +69,14 @@ pub enum MethodName {
     Delete,
 }
 
-#[derive(Clone, Debug, Hash, Deserialize)]
+#[derive(Clone, Debug, Hash, Deserialize, schemars::JsonSchema)]
 pub struct McpKeys {
     pub server: String,
     /// The skill's name, if left out.
     pub tool: Option<String>,
 }
 
-#[derive(Clone, Debug, Hash, Deserialize)]
+#[derive(Clone, Debug, Hash, Deserialize, schemars::JsonSchema)]
 pub struct NatsKeys {
     pub subject: String,
 }

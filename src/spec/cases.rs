@@ -7,8 +7,9 @@ use serde_json_path::JsonPath;
 use super::manifest::Manifest;
 use super::values::{Digest, Parsed};
 
-#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "Value")]
 pub struct Params(pub Value);
 
 impl Default for Params {
@@ -26,7 +27,7 @@ impl TryFrom<Value> for Params {
 }
 
 /// An entry of `cases`.
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct CaseKeys {
     pub params: Params,
@@ -34,14 +35,14 @@ pub struct CaseKeys {
     pub status: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Expect {
     Success,
     Error,
 }
 
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct FingerprintKeys {
     pub input: Vec<Params>,

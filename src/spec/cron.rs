@@ -10,8 +10,9 @@ use serde::Deserialize;
 use super::skill::DAY_MS;
 
 /// Five fields, or six with seconds first.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Pattern(Box<croner::Cron>);
 
 impl TryFrom<String> for Pattern {

@@ -6,7 +6,7 @@ use serde_json_path::JsonPath;
 use super::manifest::Manifest;
 use super::values::Parsed;
 
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct DriftKeys {
     learn: Option<bool>,
@@ -17,8 +17,9 @@ pub struct DriftKeys {
 }
 
 /// `0.01` is absolute, and `1%` is of the pinned value.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Tolerance {
     amount: f64,
     is_relative: bool,
@@ -54,8 +55,9 @@ impl std::hash::Hash for Tolerance {
 }
 
 /// `10%` or `0.1`.
-#[derive(Clone, Copy, Debug, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Share(Tolerance);
 
 impl Share {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::values::Parsed;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 pub struct Maintenance {
     /// On which it starts. None means all.
     #[serde(default)]
@@ -31,6 +31,10 @@ impl Maintenance {
         days.filter_map(|day| self.on(day, zone)).any(|window| window.contains(&now))
     }
 
+    pub(super) fn is_ambiguous(&self) -> bool {
+        self.from.0 == self.to.0 && self.from.0 != NaiveTime::MIN
+    }
+
     fn on(&self, day: NaiveDate, zone: Tz) -> Option<std::ops::Range<i64>> {
         let hour = TimeDelta::hours(1);
         let last_day = if self.to.0 > self.from.0 { day } else { day.succ_opt()? };
@@ -44,8 +48,9 @@ impl Maintenance {
 }
 
 /// `sun`, `Sunday` or `mon-fri`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 struct Days(Weekday, Weekday);
 
 impl Days {
@@ -64,8 +69,9 @@ impl TryFrom<String> for Days {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 struct ClockTime(NaiveTime);
 
 impl TryFrom<String> for ClockTime {

@@ -31,41 +31,65 @@ const SCHEMA_PROSE: &[&str] = &["description", "title"];
 pub const INPUT_SCHEMA_KEYS: &[&str] = &["input_schema", "parameters", "parameters_schema", "inputSchema"];
 pub const OUTPUT_SCHEMA_KEYS: &[&str] = &["output_schema", "returns", "outputSchema"];
 
-#[derive(Clone, Debug, Default, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(rename = "open", default)]
+#[schemars(rename = "Manifest")]
 pub struct Manifest {
+    /// What routers know it by.
     pub name: Option<String>,
     /// In a fingerprint file, the skill it belongs to.
     pub skill: Option<String>,
     pub version: Option<String>,
+    /// A JSON Schema, from which parameters are made when there are no `params`.
     #[serde(alias = "parameters", alias = "parameters_schema", alias = "inputSchema")]
     pub input_schema: Option<Value>,
+    /// A JSON Schema that each reply must fit.
     #[serde(alias = "returns", alias = "outputSchema")]
     pub output_schema: Option<Value>,
+    /// How it is called: by `http`, `command`, `mcp` or `nats`.
     pub call: Option<CallKeys>,
+    /// What it is called with, or a list of such.
     pub params: Option<Vec<Params>>,
+    /// Calls with an expectation of their own, such as an error.
     pub cases: Vec<CaseKeys>,
+    /// CEL expressions over `output` and `params` that must be true.
     pub checks: Vec<Rule>,
+    /// A hash that its output must keep.
     pub fingerprint: Option<FingerprintKeys>,
+    /// What counts as a change in its replies.
     pub drift: Option<DriftKeys>,
+    /// Whether a wrapper around the reply is taken off before it is checked.
     pub envelope: Option<bool>,
+    /// The time between probes.
     pub interval: Option<Span>,
+    /// When it is probed, in place of `interval`.
     pub cron: Option<Pattern>,
+    /// For `cron`, like Europe/Berlin.
     pub timezone: Option<Parsed<chrono_tz::Tz>>,
+    /// For one call.
     pub timeout: Option<Span>,
+    /// The largest reply that is read.
     pub max_reply: Option<Size>,
     pub max_calls_per_day: Option<u32>,
+    /// It is degraded while it takes longer than this.
     pub max_latency: Option<Span>,
+    /// Failures in a row that make it faulty, in place of the statistical rule.
     pub faulty_after: Option<u32>,
+    /// It is not called faulty before it has failed for this long.
     pub min_outage: Option<Span>,
     pub permission: Option<Permission>,
+    /// Probe it even though it writes.
     pub allow_side_effects: bool,
     pub status: Option<Lifecycle>,
     pub enabled: Option<bool>,
     pub disabled: bool,
+    /// Skills under whose faults its own are listed.
     pub depends_on: Vec<String>,
+    /// For routing alerts.
     pub owner: Option<Value>,
+    /// A link or a note for its alerts.
     pub runbook: Option<String>,
+    /// For routing alerts, and for the status page.
     pub tags: Vec<String>,
     pub description: Option<Value>,
     pub verification: Option<Value>,
@@ -103,7 +127,9 @@ impl Manifest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// `read_only`, `write`, or `{scope: read_only}`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, schemars::JsonSchema)]
+#[schemars(with = "Value")]
 pub enum Permission {
     ReadOnly,
     Write,

@@ -21,8 +21,9 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(env)
 });
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Rule {
     pub source: String,
     /// JSON has one kind of number and CEL two. The first divides exactly; the second, for when `10 + 1.9` finds no

@@ -18,7 +18,7 @@ use super::skill::name_mistake;
 use super::source_keys::Sources;
 use super::values::{Landmark, Parsed, Span};
 use super::vars::{Expander, Surroundings};
-use super::{Findings, WatchLimits, yaml};
+use super::{Findings, Http, Retention, WatchLimits, yaml};
 use crate::wire::{DEFAULT_PORT, DEFAULT_PREFIX, Names};
 
 pub const SYSTEM_CONFIG: &str = "/etc/skillwatch/skillwatch.yaml";
@@ -41,27 +41,47 @@ pub(super) const DEFAULT_KEYS: &[&str] = &[
     "tags",
 ];
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Settings {
-    /// `None` is the folder `probes`, which then need not exist.
+    /// Probe files, and folders of them. Left out, it is the folder `probes`, which then need not exist.
     pub probes: Option<Vec<PathBuf>>,
+    /// Where the database and the command socket are kept.
     state_dir: Option<PathBuf>,
+    /// The address of the status page, the API and the metrics.
     listen: Parsed<SocketAddr>,
+    /// Who may use `listen`.
+    pub http: Http,
+    /// How long history is kept.
+    pub retention: Retention,
+    /// This daemon's name in records and mail.
     node: Option<String>,
+    /// How many probes may run at once.
     pub concurrency: Concurrency,
+    /// Probes a random batch of skills at a time, in place of each at its own interval.
     pub sampling: Option<Sampling>,
+    /// Where status is published. Left out, a private server is started.
     pub nats: Nats,
+    /// Mail and webhooks.
     pub alerts: Alerts,
+    /// The limits past which a skill deserves a look.
     pub watch_list: WatchLimits,
+    /// Places that are always up, to tell this machine's network failing from a skill's.
     pub connectivity: Vec<Landmark>,
+    /// For all skills together.
     pub max_calls_per_day: Option<u32>,
-    // These hold manifest keys, and are read apart.
+    // The next three hold manifest keys, and are read apart.
+    /// For every skill that does not say otherwise.
     #[serde(rename = "defaults")]
+    #[schemars(with = "Manifest")]
     _defaults: IgnoredAny,
+    /// MCP servers whose tools are watched, by name.
     #[serde(rename = "servers")]
+    #[schemars(with = "BTreeMap<String, super::source_keys::SourceKeys>")]
     _servers: BTreeMap<String, IgnoredAny>,
+    /// Other lists of skills: MCP client configs, OpenAPI, registries and SKILL.md folders.
     #[serde(rename = "sources")]
+    #[schemars(with = "BTreeMap<String, super::source_keys::SourceKeys>")]
     _sources: BTreeMap<String, IgnoredAny>,
     #[serde(skip)]
     pub defaults: Manifest,
@@ -83,6 +103,8 @@ impl Default for Settings {
             probes: None,
             state_dir: None,
             listen: Parsed((Ipv4Addr::LOCALHOST, 9470).into()),
+            http: Http::default(),
+            retention: Retention::default(),
             node: None,
             concurrency: Concurrency::default(),
             sampling: None,
@@ -103,7 +125,7 @@ impl Default for Settings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Concurrency {
     pub total: NonZeroU32,
@@ -116,13 +138,13 @@ impl Default for Concurrency {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 pub struct Sampling {
     pub every: Span,
     pub batch: NonZeroU32,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Nats {
     /// Empty: a private server on `port`.
@@ -265,7 +287,12 @@ impl Settings {
 
     fn collect_secrets(&self, findings: &mut Findings) {
         self.alerts.collect_secrets(&mut findings.secrets);
-        self.nats.token.iter().chain(&self.nats.password).for_each(|secret| findings.secrets.add(secret));
+        self.nats
+            .token
+            .iter()
+            .chain(&self.http.token)
+            .chain(&self.nats.password)
+            .for_each(|secret| findings.secrets.add(secret));
         self.nats.url.iter().for_each(|url| findings.secrets.add_from_url(url));
     }
 
@@ -275,7 +302,11 @@ impl Settings {
         let has_login = nats.token.is_some() || nats.user.is_some() || nats.creds_file.is_some();
         let rules = [
             (self.watch_list.score > 100, "watch_list.score", "`score`: write one from 0 to 100"),
-            (!self.listen.0.ip().is_loopback(), "listen", "`listen`: use a loopback address, like 127.0.0.1:9470"),
+            (
+                is_whole && self.require("http").is_ok() && !self.http.is_safe_on(self.listen.0),
+                "listen",
+                "`listen`: other machines can reach this address; add `http: {token: \"${TOKEN}\"}`, or `http: {public: true}`",
+            ),
             (!is_word(&nats.prefix), "nats.prefix", "`prefix`: use only letters, digits, _ and -"),
             (nats.port == 0, "nats.port", "`port`: routers must know it; write one from 1 to 65535"),
             (
@@ -303,7 +334,8 @@ impl Settings {
         let broken =
             rules.into_iter().filter(|rule| rule.0).map(|(_, path, message)| (path.to_owned(), message.to_owned()));
         let node = self.node.as_deref().and_then(name_mistake).map(|message| ("node".to_owned(), message));
-        broken.chain(node).chain(self.alerts.mistakes(is_whole)).collect()
+        let token = self.http.token_mistake().map(|message| ("http.token".to_owned(), message));
+        broken.chain(node).chain(token).chain(self.alerts.mistakes(is_whole)).collect()
     }
 }
 

@@ -32,7 +32,7 @@ const KINDS: &[(&str, &str, &[&str])] = &[
 const COMMON_KEYS: &[&str] =
     &["defaults", "list_interval", "max_calls_per_day", "permission", "start_timeout", "tools"];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub(super) struct SourceKeys {
     pub command: Vec<String>,
@@ -54,8 +54,10 @@ pub(super) struct SourceKeys {
     max_calls_per_day: Option<u32>,
     permission: Option<Permission>,
     #[serde(rename = "defaults")]
+    #[schemars(with = "super::Manifest")]
     _defaults: IgnoredAny,
     #[serde(rename = "tools")]
+    #[schemars(with = "BTreeMap<String, super::Manifest>")]
     _tools: BTreeMap<String, IgnoredAny>,
 }
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 /// `500ms`, `30s`, `1h 30m`, or bare seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 impl Span {
@@ -45,7 +46,8 @@ impl TryFrom<String> for Span {
 }
 
 /// A value, or `off`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, schemars::JsonSchema)]
+#[schemars(with = "String", inline, bound = "")]
 pub struct OrOff<T>(pub Option<T>);
 
 impl<'de, T: TryFrom<String, Error: std::fmt::Display>> Deserialize<'de> for OrOff<T> {
@@ -59,8 +61,9 @@ impl<'de, T: TryFrom<String, Error: std::fmt::Display>> Deserialize<'de> for OrO
 }
 
 /// `512KiB`, `4MB`, or bare bytes. Units are powers of 1024.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Size(pub usize);
 
 impl TryFrom<String> for Size {
@@ -83,8 +86,9 @@ impl TryFrom<String> for Size {
 }
 
 /// A SHA-256 hash in hex, with or without `sha256:`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Digest(pub String);
 
 impl TryFrom<String> for Digest {
@@ -101,8 +105,9 @@ impl TryFrom<String> for Digest {
 }
 
 /// A place that is always up: `host:port`, or a web address.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub enum Landmark {
     Socket(String),
     Web(url::Url),
@@ -170,7 +175,8 @@ impl FromText for std::net::SocketAddr {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, schemars::JsonSchema)]
+#[schemars(with = "String", inline, bound = "")]
 pub struct Parsed<T>(pub T);
 
 impl<'de, T: FromText> Deserialize<'de> for Parsed<T> {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::drift_rules::Share;
 use super::values::Span;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct WatchLimits {
     pub success: Share,
@@ -36,8 +36,9 @@ impl Default for WatchLimits {
 }
 
 /// `3` or `3x`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Times(pub f64);
 
 impl TryFrom<String> for Times {

@@ -12,8 +12,14 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE skills (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, state TEXT, learned TEXT);
     CREATE TABLE listings (source TEXT PRIMARY KEY, known TEXT NOT NULL);
     CREATE TABLE calls (scope TEXT PRIMARY KEY, slots TEXT NOT NULL);
+    CREATE TABLE fresh (skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, score INTEGER, message TEXT);
     CREATE TABLE probes (
-        skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, message TEXT,
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, score INTEGER, message TEXT,
+        PRIMARY KEY (skill, at)
+    ) WITHOUT ROWID;
+    CREATE TABLE hours (
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, probes INTEGER NOT NULL, failures INTEGER NOT NULL,
+        score_sum INTEGER NOT NULL, scored INTEGER NOT NULL, latencies BLOB NOT NULL,
         PRIMARY KEY (skill, at)
     ) WITHOUT ROWID;
     CREATE TABLE events (

@@ -1,8 +1,11 @@
 //! State and history in SQLite. Writes are queued and made in batches on one thread, so nothing waits for the disk.
 
 mod format;
+pub mod history;
 mod read;
+mod summary;
 pub mod timeline;
+mod upkeep;
 mod write;
 
 use std::fs::{DirBuilder, File, TryLockError};
@@ -12,7 +15,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-pub use read::{EventRow, History, ProbeRow, Saved};
+pub use history::{EventRow, ProbeRow};
+pub use read::Saved;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;

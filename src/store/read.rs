@@ -1,17 +1,14 @@
-//! Everything that is read from the database.
+//! What a daemon takes over from the last one.
 
 use std::collections::HashMap;
-use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params};
+use rusqlite::{Connection, OptionalExtension, Params};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::alert::{Mail, Told};
 use crate::engine::State;
 use crate::probe::{Calls, Learned};
 use crate::registry::Known;
-use crate::wire::{Change, Record};
 
 /// What the last run left.
 #[derive(Default)]
@@ -48,7 +45,7 @@ impl Saved {
 }
 
 /// Rows of a name and a JSON value.
-fn named<T: DeserializeOwned>(
+pub(super) fn named<T: DeserializeOwned>(
     db: &Connection,
     sql: &str,
     params: impl Params,
@@ -64,46 +61,4 @@ fn named<T: DeserializeOwned>(
         }
     }
     Ok(found.into_iter())
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ProbeRow {
-    pub at: i64,
-    pub outcome: String,
-    pub latency_ms: Option<f64>,
-    pub message: Option<String>,
-}
-
-/// A change of status, or a drift.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EventRow {
-    #[serde(flatten)]
-    pub record: Record,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<Change>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub accepted_at: Option<chrono::DateTime<chrono::Utc>>,
-}
-
-/// The latest of a skill's past, newest first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct History {
-    pub events: Vec<EventRow>,
-    pub probes: Vec<ProbeRow>,
-}
-
-impl History {
-    /// Blocks. It has a connection of its own, so it holds up no write.
-    pub fn read(path: &Path, skill: &str) -> rusqlite::Result<Self> {
-        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let of_skill = "WHERE skill = (SELECT id FROM skills WHERE name = ?) ORDER BY at DESC";
-        let events = named(&db, &format!("SELECT kind, body FROM events {of_skill}, rowid DESC LIMIT 20"), [skill])?;
-        let mut probes =
-            db.prepare(&format!("SELECT at, outcome, latency_ms, message FROM probes {of_skill} LIMIT 60"))?;
-        let probe = |row: &rusqlite::Row| {
-            Ok(ProbeRow { at: row.get(0)?, outcome: row.get(1)?, latency_ms: row.get(2)?, message: row.get(3)? })
-        };
-        let probes = probes.query_map([skill], probe)?.collect::<Result<_, _>>()?;
-        Ok(Self { events: events.map(|(_, event)| event).collect(), probes })
-    }
 }

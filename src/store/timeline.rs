@@ -1,9 +1,8 @@
 //! Which status a skill had when, for the time in which a daemon was there to see it.
 
 use std::ops::Range;
-use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, params};
 
 use crate::wire::Status;
 
@@ -13,17 +12,22 @@ pub struct Stretch {
     pub status: Status,
 }
 
-/// Blocks. It has a connection of its own, so it holds up no write.
-pub struct Timeline {
-    pub(super) db: Connection,
+impl Stretch {
+    pub fn within(&self, time: &Range<i64>) -> Option<Self> {
+        let time = self.time.start.max(time.start)..self.time.end.min(time.end);
+        (!time.is_empty()).then_some(Self { time, status: self.status })
+    }
+}
+
+pub struct Timeline<'a> {
+    db: &'a Connection,
     period: Range<i64>,
     runs: Vec<Range<i64>>,
 }
 
-impl Timeline {
+impl<'a> Timeline<'a> {
     /// For the running daemon, whose run lasts to the end of `period`.
-    pub fn open(path: &Path, period: Range<i64>) -> rusqlite::Result<Self> {
-        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    pub fn new(db: &'a Connection, period: Range<i64>) -> rusqlite::Result<Self> {
         let sql = "SELECT started, iif(started = (SELECT max(started) FROM runs), ?2, seen) AS until FROM runs WHERE until > ?1 ORDER BY started";
         let runs = db
             .prepare(sql)?
@@ -46,10 +50,10 @@ impl Timeline {
             statement.query_map(params![skill, self.period.start], change)?.collect::<Result<_, _>>()?;
         let ends = changes.iter().skip(1).map(|(at, _)| *at).chain([self.period.end]);
         let stretches = changes.iter().zip(ends).flat_map(|((from, status), to)| {
-            let (from, to) = (self.period.start.max(*from), self.period.end.min(to));
-            self.runs.iter().map(move |run| Stretch { time: from.max(run.start)..to.min(run.end), status: *status })
+            let whole = Stretch { time: *from..to, status: *status }.within(&self.period);
+            self.runs.iter().filter_map(move |run| whole.as_ref()?.within(run))
         });
-        Ok(stretches.filter(|stretch| !stretch.time.is_empty()).collect())
+        Ok(stretches.collect())
     }
 }
 
@@ -60,4 +64,11 @@ pub fn total_ms(stretches: &[Stretch], statuses: &[Status]) -> i64 {
         .filter(|stretch| statuses.contains(&stretch.status))
         .map(|stretch| stretch.time.end - stretch.time.start)
         .sum()
+}
+
+/// The share of the time with a known status in which that was not faulty.
+pub fn availability(stretches: &[Stretch]) -> Option<f64> {
+    let (up_ms, down_ms) =
+        (total_ms(stretches, &[Status::Normal, Status::Degraded]), total_ms(stretches, &[Status::Faulty]));
+    (up_ms + down_ms > 0).then(|| (1e5 * up_ms as f64 / (up_ms + down_ms) as f64).floor() / 1e5)
 }

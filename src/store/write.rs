@@ -6,14 +6,13 @@ use std::sync::Arc;
 use rusqlite::{Connection, params};
 use serde::Serialize;
 
-use super::ProbeRow;
+use super::{ProbeRow, upkeep};
 use crate::alert::{Mail, Told};
 use crate::engine::State;
 use crate::probe::{Calls, Learned};
+use crate::spec::Retention;
 use crate::wire::{DriftEvent, Record};
 
-const PROBES_KEPT_MS: i64 = 2 * 86_400_000;
-const EVENTS_KEPT_MS: i64 = 400 * 86_400_000;
 const MOST_EVENTS_HELD: usize = 10_000;
 
 pub enum Write {
@@ -34,8 +33,10 @@ pub enum Write {
     /// The daemon that started at the first time was running at the second.
     Alive(i64, i64),
     MailDone(String),
-    /// Drops old history. Holds the time.
-    Prune(i64),
+    /// Sorts the latest probes in, and adds them to their hours.
+    RollUp,
+    /// Drops what is too old at this time.
+    Prune(i64, Retention),
 }
 
 impl Write {
@@ -61,9 +62,9 @@ impl Write {
             Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, known]),
             Self::Listing(source, None) => run("DELETE FROM listings WHERE source = ?", params![source]),
             Self::Calls(scope, calls) => run("REPLACE INTO calls VALUES (?, ?)", params![scope, json(calls)]),
-            Self::Probe(name, ProbeRow { at, outcome, latency_ms, message }) => run(
-                "REPLACE INTO probes VALUES (?, ?, ?, ?, ?)",
-                params![skill_id(db, name)?, at, outcome, latency_ms, message],
+            Self::Probe(name, ProbeRow { at, outcome, latency_ms, score, message }) => run(
+                "INSERT INTO fresh VALUES (?, ?, ?, ?, ?, ?)",
+                params![skill_id(db, name)?, at.timestamp_millis(), outcome, latency_ms, score, message],
             ),
             Self::Status(record) => event(record, "status", json(record)),
             Self::Drift(drift) => event(&drift.record, "drift", json(drift)),
@@ -75,13 +76,8 @@ impl Write {
             }
             Self::Alive(started, seen) => run("REPLACE INTO runs VALUES (?, ?)", params![started, seen]),
             Self::MailDone(id) => run("DELETE FROM outbox WHERE id = ?", params![id]),
-            Self::Prune(now) => {
-                run(
-                    "DELETE FROM probes WHERE skill IN (SELECT id FROM skills) AND at < ?",
-                    params![now - PROBES_KEPT_MS],
-                )?;
-                run("DELETE FROM events WHERE at < ?", params![now - EVENTS_KEPT_MS])
-            }
+            Self::RollUp => upkeep::roll_up(db),
+            Self::Prune(now, retention) => upkeep::prune(db, *now, retention),
         }
     }
 }
@@ -91,7 +87,7 @@ pub(super) fn compact(writes: &mut Vec<Write>) {
     let (mut replaced, mut events) = (HashSet::new(), 0);
     writes.reverse();
     writes.retain_mut(|write| match &mut *write {
-        Write::Probe(..) | Write::Prune(_) => false,
+        Write::Probe(..) | Write::RollUp | Write::Prune(..) => false,
         Write::Status(_) | Write::Drift(_) => {
             events += 1;
             events <= MOST_EVENTS_HELD

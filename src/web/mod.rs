@@ -1,49 +1,90 @@
-//! The read-only HTTP side: `/healthz` and `/api/v1/skills`.
+//! The read-only HTTP side: the status page, the JSON API, events and metrics.
 
-use std::net::IpAddr;
+mod access;
+mod api;
+mod events;
+mod metrics;
 
-use axum::extract::{Request as HttpRequest, State};
-use axum::http::uri::Authority;
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Router, middleware};
+use bytes::Bytes;
+pub use events::{MOST_EVENTS_BEHIND, event};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, broadcast, mpsc, watch};
 
-use crate::daemon::control::{self, Answer, Query, Request};
+use crate::daemon::control::Query;
+use crate::spec::Http;
 
-type Asker = mpsc::Sender<Query>;
+/// Visitors must not use up the descriptors that probes need.
+const MOST_CONNECTIONS: usize = 512;
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
+/// Answers that are being put together, each of which may be as large as the fleet.
+const MOST_AT_WORK: usize = 4;
 
-pub async fn serve(listener: TcpListener, asker: Asker) -> std::io::Result<()> {
-    let routes = Router::new().route("/healthz", get(health)).route("/api/v1/skills", get(skills));
-    axum::serve(listener, routes.layer(middleware::from_fn(refuse_foreign_hosts)).with_state(asker)).await
-}
-
-/// A web page can point a name of its own at 127.0.0.1, and would then be let in by the browser.
-async fn refuse_foreign_hosts(request: HttpRequest, next: Next) -> Response {
-    let is_loopback = |host: &str| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+macro_rules! page_files {
+    ($($type:literal: $($name:literal)*;)*) => {
+        &[$($((concat!("/", $name), $type, include_str!(concat!("page/", $name))),)*)*]
     };
-    match request.headers().get(header::HOST).map(|host| Authority::try_from(host.as_bytes())) {
-        Some(Ok(authority)) if is_loopback(authority.host()) => next.run(request).await,
-        _ => (StatusCode::FORBIDDEN, "use localhost or 127.0.0.1 as the host\n").into_response(),
-    }
 }
 
-/// Goes through the engine's loop, so it fails if that is stuck.
-async fn health(State(asker): State<Asker>) -> (StatusCode, &'static str) {
-    match tokio::time::timeout(std::time::Duration::from_secs(5), control::put(&asker, Request::Ping)).await {
-        Ok(Some(_)) => (StatusCode::OK, "ok\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "the engine does not answer\n"),
-    }
+const PAGE_FILES: &[(&str, &str, &str)] = page_files! {
+    "text/html; charset=utf-8": "index.html";
+    "text/css; charset=utf-8": "style.css" "overview.css" "skill.css";
+    "image/svg+xml": "icon.svg";
+    "text/javascript; charset=utf-8": "app.js" "charts.js" "dom.js" "format.js" "live.js" "overview.js" "parts.js" "skill.js";
+};
+
+#[derive(Clone)]
+struct Site {
+    queries: mpsc::Sender<Query>,
+    events: broadcast::Sender<Bytes>,
+    access: watch::Receiver<Http>,
+    work: Arc<Semaphore>,
 }
 
-async fn skills(State(asker): State<Asker>) -> Response {
-    match control::put(&asker, Request::Overview).await {
-        Some(Answer::Overview(overview)) => Json(overview).into_response(),
-        _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+pub async fn serve(
+    listener: TcpListener,
+    queries: mpsc::Sender<Query>,
+    events: broadcast::Sender<Bytes>,
+    access: watch::Receiver<Http>,
+) {
+    let site = Site { queries, events, access, work: Arc::new(Semaphore::new(MOST_AT_WORK)) };
+    let page = PAGE_FILES.iter().fold(Router::new(), |routes, (path, kind, text)| {
+        routes.route(path.trim_end_matches("index.html"), get(([(CONTENT_TYPE, *kind)], *text)))
+    });
+    let routes = page
+        .route("/healthz", get(api::health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/api/v1/skills", get(api::skills))
+        .route("/api/v1/skills/{*name}", get(api::skill))
+        .route("/api/v1/history", get(api::history))
+        .route("/api/v1/series", get(api::series))
+        .route("/api/v1/events", get(events::stream))
+        .layer(middleware::from_fn_with_state(site.clone(), access::guard))
+        .with_state(site);
+
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let service = TowerToHyperService::new(routes.clone());
+        tokio::spawn(async move {
+            let mut server = hyper::server::conn::http1::Builder::new();
+            let _ = server
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_LIMIT)
+                .serve_connection(TokioIo::new(stream), service)
+                .await;
+            drop(place);
+        });
     }
 }

@@ -17,7 +17,10 @@ fn bodies(http: &Http, name: &str) -> Vec<Value> {
 async fn a_dependent_is_published_as_it_is_and_mailed_under_its_root_to_the_root_s_owner() {
     let (db, shop, smtp) = (Http::start().await, Http::start().await, Smtp::start("starttls").await);
     let skills = json!([
-        db.skill("db", json!({"owner": "dba@example.com", "tags": ["data"], "interval": "1h", "min_outage": "0s", "faulty_after": 1})),
+        db.skill(
+            "db",
+            json!({"owner": "${DBA}", "tags": ["data"], "interval": "1h", "min_outage": "0s", "faulty_after": 1})
+        ),
         shop.skill("shop", json!({"depends_on": ["db"]})),
     ]);
     let project = mailing(
@@ -25,6 +28,8 @@ async fn a_dependent_is_published_as_it_is_and_mailed_under_its_root_to_the_root
         skills,
         json!({"routes": [{"tag": "data", "severity": "faulty", "to": "owner"}], "remind_every": "2s"}),
     );
+    // What a variable holds is hidden in mail, but must still route it.
+    let project = project.with_env("DBA", "dba@example.com");
     let daemon = project.start().await;
     project.run(&["probe", "--daemon", "db"]).await;
     db.answer("db", 503, json!({}));
@@ -76,6 +81,7 @@ async fn a_maintenance_window_holds_the_mail_until_it_is_lifted() {
     daemon.until_is("db", "faulty").await;
     http.answer("other", 401, json!({}));
     assert_has(&smtp.until_mail(1).await["subject"], "other is faulty");
+    assert_has(project.run(&["status"]).await.stdout, "muted by 1 maintenance window");
     project.configure(json!({"alerts": smtp.alerts()}));
     daemon.reload().await;
     assert_has(&smtp.until_mail(2).await["subject"], "db is faulty");
@@ -139,6 +145,24 @@ async fn webhooks_get_json_or_slack_s_form_in_order_and_one_that_is_down_holds_u
 }
 
 #[tokio::test]
+async fn a_refused_alert_is_sent_again_once_another_gets_through() {
+    let (http, hooks) = (Http::start().await, Http::start().await);
+    http.answer("a", 401, json!({}));
+    hooks.answer("hook", 404, json!({}));
+    let project = Project::new(json!([http.skill("a", json!({})), http.skill("b", json!({}))]));
+    project.configure(json!({"alerts": {"webhooks": {"hook": {"url": url_of(&hooks, "hook")}}, "group_wait": "0s"}}));
+    let _daemon = project.start().await;
+    until("the refusal", async || project.run(&["status"]).await.stdout.contains("HTTP 404")).await;
+    hooks.mend("hook");
+    http.answer("b", 500, json!({}));
+    until("three calls", async || hooks.seen("hook").len() == 3).await;
+    assert_eq!(
+        bodies(&hooks, "hook").iter().map(|body| body["skills"][0]["skill"].clone()).collect::<Vec<_>>(),
+        ["a", "b", "a"]
+    );
+}
+
+#[tokio::test]
 async fn the_heartbeat_goes_on_while_the_daemon_does_and_its_failure_shows() {
     let (http, project) = (Http::start().await, Project::new(json!([])));
     project.configure(json!({"alerts": {"heartbeat": {"url": url_of(&http, "ping"), "every": "1s"}}}));
@@ -170,9 +194,11 @@ async fn mistakes_in_alerts_and_a_dependency_cycle_are_config_errors() {
     let project = Project::new(json!([needs("a", "b"), needs("b", "c"), needs("c", "b")]));
     let hooks = json!({"chat": {"url": "hooks.example.com"}});
     project
-        .configure(json!({"alerts": {"webhooks": hooks, "routes": [{"tag": "x", "to": ["caht", "a@example.com"]}]}}));
+        .configure(json!({"alerts": {"webhooks": hooks, "maintenance": {"from": "10:00", "to": "10:00"}, "routes": [{"tag": "x", "to": ["caht", "a@example.com"]}]}}));
     let ran = project.run(&["validate"]).await;
-    for wanted in ["cycle: b → c → b", "did you mean `chat`?", "mail needs a server", "starts with https://"] {
+    for wanted in
+        ["cycle: b → c → b", "did you mean `chat`?", "mail needs a server", "starts with https://", "for a whole day"]
+    {
         assert_has(&ran.stdout, wanted);
     }
     assert_eq!(ran.code, 2);

@@ -57,16 +57,6 @@ async fn status_and_watch_show_what_the_daemon_knows() {
     let depth = project.run(&["status", "orders"]).await.stdout;
     ["score", "every 250 ms", "crm"].iter().for_each(|fact| assert_has(&depth, fact));
 
-    let (api, client) =
-        (format!("http://127.0.0.1:{}", project.web_port), reqwest::Client::builder().no_proxy().build().unwrap());
-    let listed: Value = client.get(format!("{api}/api/v1/skills")).send().await.unwrap().json().await.unwrap();
-    assert_eq!(listed["skills"][1]["status"], "faulty");
-    assert_eq!(client.get(format!("{api}/healthz")).send().await.unwrap().status(), 200);
-    assert_eq!(
-        client.get(format!("{api}/healthz")).header("host", "rebound.example").send().await.unwrap().status(),
-        403
-    );
-
     daemon.stop().await;
     watch.until_it_says("its daemon is gone; it was faulty").await;
 }

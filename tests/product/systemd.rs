@@ -71,7 +71,10 @@ async fn the_journal_gets_priorities_and_no_timestamps() {
 async fn the_unit_is_valid_and_confined() {
     let project = Project::empty();
     let unit = std::fs::read_to_string(repository("systemd/skillwatch.service")).unwrap();
-    project.write("skillwatch.service", unit.replace("/usr/local/bin/skillwatch", env!("CARGO_BIN_EXE_skillwatch")));
+    project.write(
+        "skillwatch.service",
+        unit.replace("ExecStart=skillwatch", concat!("ExecStart=", env!("CARGO_BIN_EXE_skillwatch"))),
+    );
     for arguments in [&["verify", "--recursive-errors=no"][..], &["security", "--offline=true", "--threshold=30"]] {
         let output = Command::new("systemd-analyze")
             .args(arguments)

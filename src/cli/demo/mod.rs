@@ -33,18 +33,19 @@ const NEEDS: [(&str, &[&str]); 3] = [
 const READING_TIME: Duration = Duration::from_secs(3);
 const SCENE_LIMIT: Duration = Duration::from_secs(30);
 
-pub async fn run(stop: CancellationToken) -> anyhow::Result<Exit> {
+pub async fn run(stop: CancellationToken, stay: bool) -> anyhow::Result<Exit> {
     crate::publish::find_program(None)?;
     let folder = tempfile::Builder::new().prefix("skillwatch-demo-").tempdir()?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let nats_port = TcpListener::bind("127.0.0.1:0").await?.local_addr()?.port();
+    let page = TcpListener::bind("127.0.0.1:0").await?.local_addr()?;
     let config = folder.path().join("skillwatch.yaml");
     std::fs::write(
         folder.path().join("skills.yaml"),
-        SKILLS.replace("@SERVER@", &format!("http://{}", listener.local_addr()?)),
+        SKILLS.replace("@PORT@", &listener.local_addr()?.port().to_string()),
     )?;
     let settings = serde_json::json!({
-        "probes": "skills.yaml", "node": "demo", "listen": "127.0.0.1:0", "nats": {"port": nats_port},
+        "probes": "skills.yaml", "node": "demo", "listen": page, "nats": {"port": nats_port},
         "defaults": {"interval": "500ms"},
         "alerts": {"group_wait": "2s", "webhooks": {"screen": {"url": format!("http://{}/alerts", listener.local_addr()?)}}},
     });
@@ -60,7 +61,10 @@ pub async fn run(stop: CancellationToken) -> anyhow::Result<Exit> {
     let story = async {
         let _ends_the_daemon = stop.clone().drop_guard();
         let router = Client::connect(&format!("nats://127.0.0.1:{nats_port}")).await?;
-        Stage { router, faults, mail, state_dir: &folder.path().join("state") }.play().await
+        println!("The status page is at http://{page}/");
+        let mut stage = Stage { router, faults, mail, state_dir: &folder.path().join("state") };
+        stage.play().await?;
+        if stay { stage.stay(page).await } else { Ok(()) }
     };
     let (daemon, story) = tokio::join!(daemon, stop.run_until_cancelled(story));
     daemon.and(story.unwrap_or(Ok(()))).map(|()| Exit::Fine)
@@ -74,7 +78,7 @@ struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    async fn play(mut self) -> anyhow::Result<()> {
+    async fn play(&mut self) -> anyhow::Result<()> {
         heading("Five skills are probed twice a second. A router follows their status over NATS.");
         let all: Vec<_> =
             NEEDS.iter().flat_map(|(_, skills)| skills.iter().map(|skill| (*skill, Status::Normal))).collect();
@@ -108,6 +112,16 @@ impl Stage<'_> {
         self.show_table().await?;
         println!("\nTo watch your own skills, start with `skillwatch init`.");
         Ok(())
+    }
+
+    async fn stay(&mut self, page: std::net::SocketAddr) -> anyhow::Result<()> {
+        sleep(3 * READING_TIME).await;
+        self.faults.send_replace(Faults { key_expired: true, search_has_changed: true, ..Faults::default() });
+        self.wait_for(&[("weather", Status::Faulty), ("search", Status::Degraded)]).await?;
+        heading(&format!(
+            "The key has expired again, and search has drifted. See http://{page}/, and end with Ctrl-C."
+        ));
+        std::future::pending().await
     }
 
     async fn scene(&mut self, title: &str, change: fn(&mut Faults), awaited: &[(&str, Status)]) -> anyhow::Result<()> {

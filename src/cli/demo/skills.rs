@@ -13,6 +13,7 @@ use tokio::sync::watch;
 pub struct Faults {
     pub key_expired: bool,
     pub search_is_slow: bool,
+    pub search_has_changed: bool,
     pub field_renamed: bool,
 }
 
@@ -31,6 +32,7 @@ async fn answer(Path(skill): Path<String>, State(faults): State<watch::Receiver<
         "weather" | "weather_backup" => json!({"city": "London", "celsius": 11.5}),
         "invoice_total" if faults.field_renamed => json!({"amount": 240.5, "currency": "EUR"}),
         "invoice_total" => json!({"total": 240.5, "currency": "EUR"}),
+        "search" if faults.search_has_changed => json!({"hits": [{"heading": "Getting started"}]}),
         _ => json!({"hits": [{"title": "Getting started"}]}),
     };
     (StatusCode::OK, Json(body))

@@ -164,10 +164,11 @@ pub async fn python_server(project: &Project, python: &str, script: &str, port: 
 }
 
 /// The example routers, following `url` for `skills`.
-pub fn routers(url: &str, skills: &[&str]) -> [Running; 2] {
+pub fn routers(url: &str, skills: &[&str]) -> [Running; 3] {
     let rust = Path::new(env!("CARGO_BIN_EXE_skillwatch")).with_file_name("examples/router");
     [
         Running::start(Command::new(python()).arg(repository("examples/router.py")).arg(url).args(skills)),
+        Running::start(Command::new("node").arg(repository("examples/router.mjs")).arg(url).args(skills)),
         Running::start(Command::new(rust).arg(url).args(skills)),
     ]
 }

@@ -95,6 +95,10 @@ impl Project {
         String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into()
     }
 
+    pub fn web_url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.web_port)
+    }
+
     pub fn nats_url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.nats_port)
     }

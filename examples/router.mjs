@@ -1,0 +1,134 @@
+// A router that follows skillwatch over NATS. Copy `SkillHealth` into your own.
+//
+// npm install @nats-io/transport-node @nats-io/kv
+// node router.mjs nats://127.0.0.1:14222 search search_backup
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { Kvm } from "@nats-io/kv";
+import { connect } from "@nats-io/transport-node";
+
+/**
+ * @typedef {"normal" | "unknown" | "degraded" | "faulty"} Status
+ * @typedef {{skill: string, status: Status, node: string, lifecycle: string}} SkillRecord
+ */
+
+const HEARTBEAT_TTL_MS = 10_000;
+/** Daemons beat every 2 s. */
+const QUIET_LIMIT_MS = 3000;
+const TIERS = { normal: 0, unknown: 1, degraded: 2, faulty: 3 };
+
+/** Skill status in memory, kept current for as long as `follow` runs. */
+class SkillHealth {
+  /** @type {Map<string, SkillRecord>} */
+  #records = new Map();
+  /** @type {Map<string, string>} */
+  #skillsByKey = new Map();
+  /** @type {Map<string, {node: string, seen: number}>} */
+  #heartbeats = new Map();
+
+  /** @param {import("@nats-io/transport-node").NatsConnection} connection */
+  constructor(connection, prefix = "skillwatch") {
+    this.connection = connection;
+    this.prefix = prefix;
+  }
+
+  /**
+   * A record holds while its daemon lives, and `faulty` while any does.
+   * @param {string} skill
+   * @returns {Status}
+   */
+  status(skill) {
+    const record = this.#records.get(skill);
+    const live = [...this.#heartbeats.values()].filter(({ seen }) => performance.now() - seen < HEARTBEAT_TTL_MS);
+    return record && live.some(({ node }) => node === record.node || record.status === "faulty")
+      ? record.status
+      : "unknown";
+  }
+
+  /**
+   * Best first. Faulty skills are dropped, or come last if no daemon is left to vouch for that.
+   * @param {string[]} candidates
+   */
+  rank(candidates) {
+    const tier = (/** @type {string} */ skill) =>
+      TIERS[this.#records.get(skill)?.status === "faulty" ? "faulty" : this.status(skill)];
+    const usable = candidates.filter(
+      (skill) => this.status(skill) !== "faulty" && this.#records.get(skill)?.lifecycle !== "disabled",
+    );
+    return usable.sort((a, b) => tier(a) - tier(b));
+  }
+
+  /** After a server restart an old watch can miss entries, so any doubt starts a new one. */
+  async follow() {
+    while (!this.connection.isClosed()) {
+      // A server or bucket that is away shows as `unknown`.
+      await this.#watch().catch(() => {});
+      await sleep(250);
+    }
+  }
+
+  async #watch() {
+    const buckets = new Kvm(this.connection);
+    const [statuses, nodes] = [await buckets.open(`${this.prefix}_status`), await buckets.open(`${this.prefix}_nodes`)];
+    const identity = async () =>
+      `${this.connection.info?.client_id} ${this.connection.info?.server_id} ${(await statuses.status()).streamInfo.created}`;
+    const original = await identity();
+    // A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
+    const unconfirmed = new Set(this.#skillsByKey.keys());
+    const records = await statuses.watch();
+    const readRecords = async () => {
+      for await (const entry of records) {
+        unconfirmed.delete(entry.key);
+        this.#keep(entry.key, entry.operation === "PUT" ? entry.json() : undefined);
+      }
+    };
+    const readBeats = async () => {
+      const beats = await nodes.watch();
+      const quiet = setTimeout(() => beats.stop(), QUIET_LIMIT_MS);
+      for await (const entry of beats) {
+        quiet.refresh();
+        if (entry.operation !== "PUT") this.#heartbeats.delete(entry.key);
+        else
+          this.#heartbeats.set(entry.key, {
+            node: /** @type {{node: string}} */ (entry.json()).node,
+            seen: performance.now(),
+          });
+        if ((await identity().catch(() => "")) !== original) break;
+        if (entry.operation === "PUT" && entry.isUpdate) {
+          for (const key of unconfirmed) this.#keep(key, undefined);
+          unconfirmed.clear();
+        }
+      }
+    };
+    await Promise.race([readRecords(), readBeats()]).finally(() => records.stop());
+  }
+
+  /**
+   * @param {string} key
+   * @param {SkillRecord | undefined} record
+   */
+  #keep(key, record) {
+    this.#records.delete(this.#skillsByKey.get(key) ?? "");
+    this.#skillsByKey.delete(key);
+    if (!record) return;
+    this.#records.set(record.skill, record);
+    this.#skillsByKey.set(key, record.skill);
+  }
+}
+
+const [url, ...candidates] = process.argv.slice(2);
+if (!url || !candidates.length) {
+  console.error("usage: router.mjs NATS_URL SKILL...");
+  process.exit(2);
+}
+const health = new SkillHealth(
+  await connect({ servers: url, maxReconnectAttempts: -1, reconnectTimeWait: 1000, waitOnFirstConnect: true }),
+);
+health.follow();
+for (let shown = ""; ; ) {
+  await sleep(shown ? 50 : 500);
+  // A real router does this for each request. It reads memory only.
+  const ranked = JSON.stringify(health.rank(candidates));
+  if (ranked !== shown) console.log(ranked);
+  shown = ranked;
+}

@@ -1,0 +1,157 @@
+//! What can be asked of the daemon's loop, by commands and over HTTP, and what it answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::{mpsc, oneshot};
+
+use super::inbox::ReportCounts;
+use crate::alert::Silence;
+use crate::check::ProbeResult;
+use crate::store::history::{Latest, Past, Series};
+use crate::wire::Record;
+
+/// The loop makes this many records at a time, so that a look at a large fleet delays no probe.
+const RECORDS_AT_ONCE: usize = 200;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Daemon,
+    Names,
+    Records(Vec<Arc<str>>),
+    /// [`put`] makes it of the three above.
+    Overview,
+    Skill(String),
+    History {
+        skill: String,
+        span_ms: i64,
+        with_probes: bool,
+    },
+    Series {
+        skills: Vec<String>,
+        span_ms: i64,
+    },
+    /// Names or patterns; none means all.
+    Probe(Vec<String>),
+    Accept(Vec<String>),
+    Silence {
+        patterns: Vec<String>,
+        for_ms: i64,
+        comment: String,
+        by: String,
+    },
+    Expire(Vec<u32>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Daemon(Box<DaemonReport>),
+    Names(Vec<Arc<str>>),
+    Records(Vec<Listed>),
+    Overview(Box<Overview>),
+    Skill(Box<SkillReport>),
+    History(Box<Past>),
+    Series(Vec<Series>),
+    Probe(Vec<ProbeResult>),
+    /// For each thing asked: whether it was done, and a sentence on it.
+    Done(Vec<(bool, String)>),
+    Refused(String),
+}
+
+/// A record, with what lists are grouped and searched by.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub record: Record,
+    pub place: String,
+    pub owner: Option<String>,
+    pub tags: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub skills: Vec<Listed>,
+    pub daemon: DaemonReport,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DaemonReport {
+    pub node: String,
+    pub started: DateTime<Utc>,
+    pub at: DateTime<Utc>,
+    pub nats: String,
+    pub is_publishing: bool,
+    pub queued_events: usize,
+    pub is_storing: bool,
+    pub probes: ProbeCounts,
+    pub missed_probes: u64,
+    pub undelivered_mail: usize,
+    pub delivered_mail: u64,
+    pub silences: Vec<Silence>,
+    /// How many maintenance windows are open now.
+    pub open_maintenance: usize,
+    pub reports: ReportCounts,
+    /// What is wrong with the daemon itself, in sentences.
+    pub troubles: Vec<String>,
+}
+
+/// Since the daemon started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProbeCounts {
+    pub by_outcome: BTreeMap<String, u64>,
+    pub started: u64,
+    /// How many started within each of [`ProbeCounts::LAG_LIMITS_MS`] of when they were due.
+    pub started_within: [u64; 6],
+    pub lag_sum_ms: i64,
+}
+
+impl ProbeCounts {
+    pub const LAG_LIMITS_MS: [i64; 6] = [5, 25, 100, 1000, 5000, 30_000];
+
+    pub fn note_start(&mut self, lag_ms: i64) {
+        (self.started, self.lag_sum_ms) = (self.started + 1, self.lag_sum_ms + lag_ms);
+        self.started_within
+            .iter_mut()
+            .zip(Self::LAG_LIMITS_MS)
+            .for_each(|(count, limit)| *count += u64::from(lag_ms <= limit));
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SkillReport {
+    #[serde(flatten)]
+    pub record: Record,
+    /// Labelled facts from its definition.
+    pub about: Vec<(String, String)>,
+    pub metadata: Map<String, Value>,
+    /// If it has drifted, and a command can settle that.
+    pub accept_command: Option<String>,
+    pub history: Latest,
+}
+
+pub type Query = (Request, oneshot::Sender<Answer>);
+
+/// Puts a request to the daemon's loop, from inside the process. `None` means that it is stopping.
+pub async fn put(queries: &mpsc::Sender<Query>, request: Request) -> Option<Answer> {
+    let ask = async |request| {
+        let (sender, answer) = oneshot::channel();
+        queries.send((request, sender)).await.ok()?;
+        answer.await.ok()
+    };
+    if !matches!(request, Request::Overview) {
+        return ask(request).await;
+    }
+    let (Answer::Names(mut names), mut skills) = (ask(Request::Names).await?, Vec::new()) else { return None };
+    names.sort();
+    for names in names.chunks(RECORDS_AT_ONCE) {
+        let Answer::Records(records) = ask(Request::Records(names.to_vec())).await? else { return None };
+        skills.extend(records);
+    }
+    let Answer::Daemon(daemon) = ask(Request::Daemon).await? else { return None };
+    Some(Answer::Overview(Box::new(Overview { skills, daemon: *daemon })))
+}

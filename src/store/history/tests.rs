@@ -1,0 +1,114 @@
+use super::*;
+use crate::spec::Retention;
+use crate::store::{Write, format};
+
+const MINUTE: i64 = 60_000;
+const DAY: i64 = 24 * HOUR_MS;
+const START: i64 = 20_000 * DAY;
+
+struct Database(tempfile::TempDir, Connection);
+
+impl Database {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let db = format::open(&folder.path().join("db")).unwrap();
+        db.execute("INSERT INTO skills (name, state) VALUES ('a', '{}')", []).unwrap();
+        Self(folder, db)
+    }
+
+    fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
+        crate::store::commit(&mut self.1, &Vec::from_iter(writes)).unwrap();
+    }
+
+    fn past(&self, period: Range<i64>) -> Past {
+        History::open(&self.0.path().join("db")).unwrap().past("a", period, true).unwrap()
+    }
+
+    fn number(&self, sql: &str) -> i64 {
+        self.1.query_row(sql, [], |row| row.get(0)).unwrap()
+    }
+}
+
+fn probe(at: i64, has_passed: bool) -> Write {
+    let (outcome, latency_ms) =
+        (if has_passed { "pass" } else { "fail" }.into(), Some((50 + at / MINUTE % 100) as f64));
+    Write::Probe("a".into(), ProbeRow { at: time(at), outcome, latency_ms, score: Some(90), message: None })
+}
+
+fn change(at: i64, status: Status) -> Write {
+    Write::Status(Box::new(Record { skill: "a".into(), status, at: time(at), ..Record::default() }))
+}
+
+#[test]
+fn forty_days_are_rolled_up_and_cut_to_a_bounded_size() {
+    let (mut database, end) = (Database::new(), START + 40 * DAY);
+    let outage = end - 3 * DAY..end - 3 * DAY + 432 * MINUTE;
+    database.write([
+        change(START, Status::Normal),
+        change(outage.start, Status::Faulty),
+        change(outage.end, Status::Normal),
+    ]);
+    for day in (START..end).step_by(DAY as usize) {
+        database.write((day..day + DAY).step_by(MINUTE as usize).map(|at| probe(at, !outage.contains(&at))));
+        database.write([Write::Alive(START, day + DAY), Write::Prune(day + DAY, Retention::default())]);
+    }
+    assert_eq!(
+        [database.number("SELECT count(*) FROM probes"), database.number("SELECT count(*) FROM hours")],
+        [1439, 720]
+    );
+    let bytes = database.number("SELECT sum(pgsize) FROM dbstat WHERE name IN ('probes', 'hours')");
+    assert!((50_000..130_000).contains(&bytes), "{bytes}");
+
+    let steps =
+        [HOUR_MS, DAY, 7 * DAY, 30 * DAY].map(|span| database.past(end - span..end - 1).series.step_ms / MINUTE);
+    assert_eq!(steps, [1, 30, 180, 720]);
+    let Past { series: Series { total, points, .. }, incidents, .. } = database.past(end - 30 * DAY..end - 1);
+    assert_eq!((total.probes, total.success_rate, total.score), (43_200, Some(0.99), Some(90)));
+    assert!(
+        (total.availability.unwrap() - 0.99).abs() < 1e-4 && (total.latency_p95_ms.unwrap() / 144.0 - 1.0).abs() < 0.04
+    );
+    assert_eq!(points.iter().filter(|point| point.status == Some(Status::Faulty)).count(), 1);
+    assert_eq!((incidents.len(), incidents[0].until), (1, Some(time(outage.end))));
+}
+
+#[test]
+fn time_without_a_daemon_is_a_gap_and_not_availability() {
+    let mut database = Database::new();
+    database.write([Write::Alive(START, START + 10 * MINUTE), Write::Alive(START + 50 * MINUTE, START + 50 * MINUTE)]);
+    database.write([change(START, Status::Normal), change(START + 55 * MINUTE, Status::Faulty)]);
+    let series = database.past(START..START + HOUR_MS - 1).series;
+    assert_eq!(
+        [9, 10, 49, 50, 59].map(|minute| series.points[minute].status),
+        [Some(Status::Normal), None, None, Some(Status::Normal), Some(Status::Faulty)]
+    );
+    assert_eq!(series.total.availability, Some(0.75));
+}
+
+#[test]
+fn probes_count_once_whether_or_not_they_are_rolled_up_and_when_there_are_too_many_to_keep() {
+    let (mut database, end) = (Database::new(), START + 3 * HOUR_MS);
+    database.write((START..end).step_by(2000).map(|at| probe(at, true)).chain([Write::Alive(START, end)]));
+    for (upkeep, step_minutes, kept) in
+        [(None, 5, 5400), (Some(Write::RollUp), 5, 5400), (Some(Write::Prune(end, Retention::default())), 60, 1799)]
+    {
+        database.write(upkeep);
+        let past = database.past(START..end - 1);
+        assert_eq!(
+            (past.series.total.probes, past.series.step_ms / MINUTE, past.probes.len()),
+            (5400, step_minutes, kept)
+        );
+    }
+}
+
+#[test]
+fn old_events_go_but_for_the_one_that_still_holds_and_a_forgotten_skill_goes_whole() {
+    let (mut database, later) = (Database::new(), START + 400 * DAY);
+    database.write([
+        change(START, Status::Normal),
+        change(START + 1, Status::Faulty),
+        Write::Prune(later, Retention::default()),
+    ]);
+    assert_eq!(database.number("SELECT sum(at) FROM events"), START + 1);
+    database.write([Write::Forget("a".into()), Write::Prune(later, Retention::default())]);
+    assert_eq!(database.number("SELECT count(*) FROM skills"), 0);
+}

@@ -1,0 +1,50 @@
+// What both pages are made of. Every choice is in the address, so that it can be bookmarked.
+
+import { h } from "./dom.js";
+
+/** @type {Status[]} */
+export const WORST_FIRST = ["faulty", "degraded", "unknown", "normal"];
+const PERIODS = { "1h": "Hour", "24h": "Day", "7d": "Week", "30d": "30 days" };
+/** Each has a shape of its own, so that colour is not needed. */
+const SHAPES = {
+  normal: "M8 1.5a6.5 6.5 0 1 0 0 13a6.5 6.5 0 1 0 0-13M5.2 8.2l2 2l3.6-4",
+  unknown: "M8 1.5a6.5 6.5 0 1 0 0 13a6.5 6.5 0 1 0 0-13M6.2 6.4a1.8 1.8 0 1 1 1.8 2v.6M8 11.4v.1",
+  degraded: "M8 1.8l6.8 12h-13.6zM8 6.5v3M8 11.6v.1",
+  faulty: "M5.3 1.5h5.4l3.8 3.8v5.4l-3.8 3.8h-5.4l-3.8-3.8v-5.4zM5.8 5.8l4.4 4.4M10.2 5.8l-4.4 4.4",
+  watched: "M1 8q7-9 14 0q-7 9-14 0M8 6.2a1.8 1.8 0 1 0 0 3.6a1.8 1.8 0 1 0 0-3.6",
+};
+
+export function choices() {
+  return new URLSearchParams(location.hash.replace(/^#\/?\??/, ""));
+}
+
+/** @type {(changes: Record<string, string>) => string} */
+export function address(changes) {
+  const chosen = Object.entries({ ...Object.fromEntries(choices()), ...changes }).filter(([, value]) => value);
+  return `#/?${new URLSearchParams(chosen)}`;
+}
+
+export function period() {
+  return Object.keys(PERIODS).find((key) => key === choices().get("period")) ?? "24h";
+}
+
+export function periodTabs() {
+  const tab = (/** @type {[string, string]} */ [key, label]) =>
+    h("a", { href: address({ period: key }), "aria-current": key === period() }, label);
+  return h("nav.tabs", { "aria-label": "Period" }, Object.entries(PERIODS).map(tab));
+}
+
+/** @type {(shape: keyof typeof SHAPES) => Element} */
+export function icon(shape) {
+  return h(`svg.icon.${shape}`, { viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: SHAPES[shape] }));
+}
+
+/** @type {(status: Status) => Element} */
+export function badge(status) {
+  return h(`span.badge.${status}`, {}, icon(status), status);
+}
+
+/** @type {(said: {reason: string | null, message: string}) => Child} */
+export function why({ reason, message }) {
+  return [reason && h("b", {}, `${reason.replaceAll("_", " ")}${message ? ": " : ""}`), message];
+}

@@ -1,0 +1,250 @@
+// One skill: its present state, and its past.
+
+import { chart, strip, timeAxis } from "./charts.js";
+import { h } from "./dom.js";
+import { between, count, duration, number, percent, time } from "./format.js";
+import { get, live, now } from "./live.js";
+import { address, badge, choices, icon, period, periodTabs, why } from "./parts.js";
+
+const MOST_ROWS = 50;
+const FACTORS = { success: "Success", speed: "Speed", steadiness: "Steadiness", valid_params: "Valid parameters" };
+
+/** @type {{key: string, report?: SkillReport | undefined, past?: Past, error?: string}} */
+let loaded = { key: "" };
+
+const name = () => choices().get("skill") ?? "";
+
+/** @type {(title: string, ...content: Child[]) => Element} */
+function card(title, ...content) {
+  return h("section.card", {}, h("header", {}, h("h2", {}, title)), content);
+}
+
+/** @type {(headings: string[], rows: Child[][], ifEmpty: string) => Element} */
+function table(headings, rows, ifEmpty) {
+  if (!rows.length) return h("p.faint", {}, ifEmpty);
+  const cells = (/** @type {Child[]} */ row) =>
+    h(
+      "tr",
+      {},
+      row.map((cell) => h("td", {}, cell)),
+    );
+  return h(
+    "table",
+    {},
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        headings.map((text) => h("th", { scope: "col" }, text)),
+      ),
+    ),
+    h("tbody", {}, rows.map(cells)),
+  );
+}
+
+/** @type {(past: Past) => Element} */
+function totals({ total }) {
+  const figures = [
+    [percent(total.availability), "available"],
+    [percent(total.success_rate), `passed, of ${count(total.probes, "probe")}`],
+    [duration(total.latency_p50_ms), "median latency"],
+    [duration(total.latency_p95_ms), "at p95"],
+    [number(total.score), "average score"],
+  ];
+  return h(
+    "div.tiles",
+    {},
+    figures.map(([value, label]) => h("div.tile", {}, h("strong", {}, value), " ", h("span", {}, label))),
+  );
+}
+
+/** @type {(record: SkillRecord) => Element} */
+function factors({ score, factors }) {
+  const factor = (/** @type {[string, string]} */ [key, label]) => {
+    const value = factors?.[key];
+    return (
+      typeof value === "number" &&
+      h("label.factor", {}, label, h("progress", { value }), h("span.figure", {}, value.toFixed(2)))
+    );
+  };
+  return factors
+    ? card(`Score now: ${number(score)}`, Object.entries(FACTORS).map(factor))
+    : card("Score now", h("p.faint", {}, "There is none while its status is unknown."));
+}
+
+/**
+ * Marks the words between what both sides start and end with.
+ * @type {(tag: string, text: string, other: string) => Child}
+ */
+function marked(tag, text, other) {
+  const [words = [], others = []] = [text, other].map((side) => side.split(/(\s+)/));
+  const most = Math.min(words.length, others.length);
+  let [start, end] = [0, 0];
+  while (start < most && words[start] === others[start]) start++;
+  while (start + end < most && words.at(-1 - end) === others.at(-1 - end)) end++;
+  const changed = words.slice(start, words.length - end).join("");
+  return [words.slice(0, start).join(""), changed && h(tag, {}, changed), words.slice(words.length - end).join("")];
+}
+
+/** @type {(change: Change) => Element} */
+function change({ severity, path, message, before, after }) {
+  return h(
+    "div.change",
+    {},
+    h("p", {}, h(`span.tag.${severity}`, {}, severity), " ", h("code", {}, path), " ", message),
+    before !== undefined &&
+      after !== undefined &&
+      h(
+        "div.sides",
+        {},
+        h("div.before", {}, h("span", {}, "− Before"), h("pre", {}, marked("del", before, after))),
+        h("div.after", {}, h("span", {}, "+ After"), h("pre", {}, marked("ins", after, before))),
+      ),
+  );
+}
+
+/** @type {(past: Past, command: string | null | undefined) => Child} */
+function drift(past, command) {
+  const event = (/** @type {Past["drift"][0]} */ { at, changes, accepted_at }) => [
+    h("h3", {}, time(at), accepted_at && `, accepted ${time(accepted_at)}`),
+    changes.slice(0, MOST_ROWS).map(change),
+  ];
+  const copy = window.isSecureContext && h("button", { type: "button", "data-copy": command }, "Copy");
+  return (
+    (past.drift.length > 0 || command) &&
+    card(
+      "Drift",
+      command && h("div.command", {}, h("span", {}, "If this is intended:"), h("code", {}, command), copy),
+      past.drift.slice(0, 10).map(event),
+    )
+  );
+}
+
+/** @type {(past: Past) => Child} */
+function records({ incidents, failures, points }) {
+  const incidentRows = incidents
+    .slice(0, MOST_ROWS)
+    .map((incident) => [
+      time(incident.since),
+      `${between(incident.since, incident.until ?? now())}${incident.until ? "" : ", ongoing"}`,
+      badge(incident.status),
+      why(incident),
+    ]);
+  const pointRows = points.map((point) => [
+    time(point.at),
+    point.status ?? "not watched",
+    percent(point.success_rate),
+    duration(point.latency_p50_ms),
+    duration(point.latency_p95_ms),
+    number(point.score),
+  ]);
+  const more =
+    incidents.length > MOST_ROWS &&
+    h("p.faint", {}, `${count(incidents.length - MOST_ROWS, "earlier incident")} not shown.`);
+  return [
+    card("Incidents", table(["Began", "Lasted", "Worst", "Why"], incidentRows, "None in this period."), more),
+    card(
+      "Recent failures",
+      table(
+        ["When", "Took", "Why"],
+        failures.map((probe) => [time(probe.at), duration(probe.latency_ms), probe.message]),
+        "None among the probes that are kept.",
+      ),
+    ),
+    h(
+      "details.card",
+      {},
+      h("summary", {}, "The charts as a table"),
+      table(["From", "Status", "Passed", "p50", "p95", "Score"], pointRows, ""),
+    ),
+  ];
+}
+
+/** @type {(past: Past, record: SkillRecord | undefined) => Child} */
+function charts(past, record) {
+  return [
+    totals(past),
+    card("Status", strip(past), timeAxis(past)),
+    h(
+      "div.pair",
+      {},
+      chart(
+        "Latency",
+        past,
+        [
+          ["latency_p50_ms", "p50"],
+          ["latency_p95_ms", "p95"],
+        ],
+        duration,
+      ),
+      chart("Success", past, [["success_rate", "passed"]], percent, 1),
+      chart("Score", past, [["score", "score"]], number, 100),
+      record && factors(record),
+    ),
+  ];
+}
+
+/** @type {View} */
+export const skill = {
+  title: () => `${name()}: ${live.skills.get(name())?.status ?? "not watched"}`,
+
+  draw() {
+    const record = live.skills.get(name());
+    const { report, past, error } =
+      loaded.key.endsWith(` ${name()}`) && (loaded.past?.skill ?? name()) === name() ? loaded : {};
+    const state = record && [badge(record.status), h("span.faint", {}, `for ${between(record.since, now())}`)];
+    return [
+      h("a.back", { href: address({ skill: "" }) }, "← All skills"),
+      h(
+        "div.title",
+        {},
+        h("h1", {}, name()),
+        record?.version && h("span.tag", {}, record.version),
+        state,
+        periodTabs(),
+      ),
+      h(
+        "div",
+        {},
+        record?.message &&
+          h(`p.notice.${record.status}`, {}, h("span", {}, why(report?.status === record.status ? report : record))),
+        record?.watch_list.map(({ message }) => h("p.notice.watched", {}, icon("watched"), message)),
+        !record && h("p.notice.unknown", {}, error ?? "This skill is not watched now."),
+      ),
+      h("div", {}, past && drift(past, report?.accept_command)),
+      past && [charts(past, report), records(past)],
+      report &&
+        card(
+          "About",
+          h(
+            "dl",
+            {},
+            report.about.map(([label, fact]) => [h("dt", {}, label), h("dd", {}, fact)]),
+          ),
+        ),
+    ];
+  },
+
+  async load(isRefresh) {
+    const key = `${period()} ${live.skills.get(name())?.since} ${name()}`;
+    if (key === loaded.key && !isRefresh) return;
+    const encoded = encodeURIComponent(name());
+    try {
+      /** @type {[Past, SkillReport | undefined]} */
+      const [past, report] = await Promise.all([
+        get(`history?since=${period()}&skill=${encoded}`),
+        live.skills.has(name()) ? get(`skills/${encoded}`) : undefined,
+      ]);
+      loaded = { key, past, report };
+    } catch (error) {
+      // What is shown stays, if it is of this skill.
+      loaded = {
+        ...(loaded.past?.skill === name() ? loaded : {}),
+        key,
+        error: error instanceof Error ? error.message : "",
+      };
+    }
+  },
+};
