@@ -1,6 +1,6 @@
 // A router that follows skillwatch over NATS. Copy `SkillHealth` into your own.
 //
-// npm install @nats-io/transport-node @nats-io/kv
+// npm install @nats-io/transport-node@3.4 @nats-io/kv@3.4
 // node router.mjs nats://127.0.0.1:14222 search search_backup
 
 import { setTimeout as sleep } from "node:timers/promises";

@@ -16,7 +16,7 @@ until_true() {
     return 1
 }
 has_status() { as "$USER" skillwatch status "$1" | sed -n 1p | grep -w "$2"; }
-router_ranks() { { timeout 3 "$parts/python/bin/python" examples/router.py nats://127.0.0.1:14222 hello flag || true; } | grep -Fx "$1"; }
+router_ranks() { { timeout 3 "$parts/service/bin/python" examples/router.py nats://127.0.0.1:14222 hello flag || true; } | grep -Fx "$1"; }
 
 useradd "$USER"
 useradd stranger-1
@@ -32,7 +32,7 @@ bash -c 'source /usr/share/bash-completion/completions/skillwatch && complete -p
 cat >>/etc/skillwatch/skillwatch.yaml <<EOF
 servers:
   node: {command: [node, $parts/node/node_modules/.bin/mcp-server-everything]}
-  python: {command: [$parts/python/bin/python, -m, mcp_server_time, --local-timezone, UTC]}
+  python: {command: [$parts/service/bin/python, -m, mcp_server_time, --local-timezone, UTC]}
 EOF
 echo '{"total": 1}' >/opt/reply.json
 echo '{name: flag, interval: 200ms, call: {command: [cat, /opt/reply.json]}}' >/etc/skillwatch/probes/flag.yaml
@@ -61,5 +61,5 @@ as "$USER" skillwatch silence --list | grep flag
 dpkg --purge skillwatch
 test ! -e /var/lib/skillwatch
 rm -r /etc/skillwatch
-PATH=$PWD/target/release:$PATH follow_docs 3
+PATH=$PWD/target/deb/debian/skillwatch/usr/bin:$PATH follow_docs 3
 until_true has_status hello normal
