@@ -3,13 +3,15 @@
 // npm install @nats-io/transport-node@3.4 @nats-io/kv@3.4
 // node router.mjs nats://127.0.0.1:14222 search search_backup
 
+import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Kvm } from "@nats-io/kv";
 import { connect } from "@nats-io/transport-node";
 
 /**
  * @typedef {"normal" | "unknown" | "degraded" | "faulty"} Status
- * @typedef {{skill: string, status: Status, node: string, lifecycle: string}} SkillRecord
+ * @typedef {{of: string, traffic: number, verdict: string}} Gray
+ * @typedef {{skill: string, status: Status, node: string, lifecycle: string, gray?: Gray}} SkillRecord
  */
 
 const HEARTBEAT_TTL_MS = 10_000;
@@ -56,6 +58,26 @@ class SkillHealth {
       (skill) => this.status(skill) !== "faulty" && this.#records.get(skill)?.lifecycle !== "disabled",
     );
     return usable.sort((a, b) => tier(a) - tier(b));
+  }
+
+  /**
+   * The version for this caller: `skill`, or a gray `skill@version` that is fit for its share.
+   * @param {string} skill
+   * @param {string} caller
+   */
+  pick(skill, caller) {
+    const versions = [...this.#records.keys()].filter((name) => name.startsWith(`${skill}@`)).sort();
+    const isForCaller = (/** @type {string} */ name) => {
+      const gray = this.#records.get(name)?.gray;
+      const place = createHash("sha256").update(`${name}\n${caller}`).digest().readUInt32BE();
+      return (
+        gray?.of === skill &&
+        gray.verdict !== "roll_back" &&
+        this.status(name) === "normal" &&
+        place < gray.traffic * 2 ** 32
+      );
+    };
+    return versions.find(isForCaller) ?? skill;
   }
 
   /** After a server restart an old watch can miss entries, so any doubt starts a new one. */
@@ -128,7 +150,7 @@ health.follow();
 for (let shown = ""; ; ) {
   await sleep(shown ? 50 : 500);
   // A real router does this for each request. It reads memory only.
-  const ranked = JSON.stringify(health.rank(candidates));
+  const ranked = JSON.stringify(health.rank(candidates.map((skill) => health.pick(skill, "example"))));
   if (ranked !== shown) console.log(ranked);
   shown = ranked;
 }

@@ -6,6 +6,7 @@ python3 router.py nats://127.0.0.1:14222 search search_backup
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import math
 import sys
@@ -53,6 +54,16 @@ class SkillHealth:
             if status != "faulty" and record.get("lifecycle") != "disabled":
                 tiers[skill] = TIERS["faulty" if record.get("status") == "faulty" else status]
         return sorted(tiers, key=tiers.__getitem__)
+
+    def pick(self, skill: str, caller: str) -> str:
+        """The version for this caller: `skill`, or a gray `skill@version` that is fit for its share."""
+        for name in sorted(name for name in self.records if name.startswith(f"{skill}@")):
+            gray = self.records[name].get("gray")
+            if gray and gray["of"] == skill and gray["verdict"] != "roll_back" and self.status(name) == "normal":
+                place = int.from_bytes(hashlib.sha256(f"{name}\n{caller}".encode()).digest()[:4], "big")
+                if place < gray["traffic"] * 2**32:
+                    return name
+        return skill
 
     async def follow(self) -> None:
         """After a server restart an old watch can miss entries, so any doubt starts a new one."""
@@ -167,7 +178,7 @@ async def main(url: str, candidates: list[str]) -> None:
     shown = None
     while not following.done():
         # A real router does this for each request. It reads memory only.
-        ranked = health.rank(candidates)
+        ranked = health.rank(health.pick(skill, caller="example") for skill in candidates)
         if ranked != shown:
             print(json.dumps(ranked, ensure_ascii=False, separators=(",", ":")), flush=True)
             shown = ranked

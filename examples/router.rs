@@ -14,7 +14,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut shown = None;
     loop {
         // A real router does this for each request. It reads memory only.
-        let ranked = health.rank(&candidates);
+        let ranked = health.rank(candidates.iter().map(|skill| health.pick(skill, "example")));
         if shown.as_ref() != Some(&ranked) {
             println!("{}", serde_json::to_string(&ranked)?);
             shown = Some(ranked);

@@ -1,5 +1,6 @@
 # A skill that works anywhere. A command gets its params as JSON on stdin, and `cat` hands them back.
 name: hello
+description: Answers with what it is given. Not for real work.
 call:
   command: [cat]
   # Or one of:

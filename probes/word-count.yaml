@@ -1,5 +1,6 @@
 # A command whose answer must never change. It runs in this file's folder.
 name: word_count
+description: Counts the words in a text. Not for Chinese, which has no spaces.
 version: 1.0.0
 call:
   command: [python3, word_count.py]

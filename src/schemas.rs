@@ -121,7 +121,7 @@ fn loosen(schema: &mut Value) {
         Some("object") => drop(keywords.insert("type".into(), json!(["object", "null"]))),
         Some(kind) if kind != "null" => {
             keywords.insert("type".into(), json!([kind, "string", "null"]));
-            keywords.insert("pattern".into(), "\\$\\{|^[0-9]+$|^(yes|no|on|off)$".into());
+            keywords.insert("pattern".into(), "\\$\\{|^[0-9]+$|^(true|false|yes|no|on|off)$".into());
         }
         _ => {}
     }

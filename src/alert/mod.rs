@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use templates::{Stationery, TEMPLATES};
 pub use told::Told;
 pub use webhook::call;
+pub use wording::headline;
 
 /// A letter as it is sent to one receiver. Stored as JSON: fields may be added, and none renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -109,7 +109,9 @@ impl Policy {
 
     pub fn handle_concern(&mut self, now: i64, skill: &str, concern: Concern) {
         let concerns = &mut self.finding(now, skill).concerns;
-        concerns.retain(|earlier| earlier.kind != concern.kind);
+        let is_verdict = |kind| matches!(kind, ConcernKind::Promote | ConcernKind::RollBack);
+        concerns
+            .retain(|earlier| earlier.kind != concern.kind && !(is_verdict(earlier.kind) && is_verdict(concern.kind)));
         concerns.push(concern);
     }
 

@@ -1,10 +1,10 @@
 //! A letter's subject, and what to do about each reason. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Item, Kind, Letter};
 use crate::text::{self, count};
-use crate::wire::{Reason, Severity, Status};
+use crate::wire::{ConcernKind, Reason, Severity, Status};
 
 /// A longer place would push the rest off a lock screen.
 const LONGEST_PLACE: usize = 40;
@@ -103,19 +103,36 @@ fn recovery(items: &[Item], remaining: &[Item]) -> String {
 
 fn change(items: &[Item]) -> String {
     let changed: Vec<_> = items.iter().filter(|item| !item.trouble.changes.is_empty()).collect();
-    let listed: Vec<_> = items.iter().filter(|item| !item.concerns.is_empty()).collect();
     let mut changes = changed.iter().flat_map(|item| &item.trouble.changes);
     let what = if changes.any(|change| change.severity == Severity::Breaking) {
         "it breaks callers"
     } else {
         "what the model is told"
     };
-    let verb = if listed.len() == 1 { "is" } else { "are" };
-    let parts = [
-        (!changed.is_empty()).then(|| format!("{} changed: {what}", who(&changed))),
-        (!listed.is_empty()).then(|| format!("{} {verb} on the watch list", who(&listed))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let mut headlines = BTreeMap::<_, Vec<_>>::new();
+    for (item, concern) in items.iter().filter_map(|item| Some((item, item.concerns.last()?))) {
+        headlines.entry([false, true].map(|is_one| headline(concern.kind, is_one))).or_default().push(item);
+    }
+    let concerns =
+        headlines.iter().map(|(words, items)| format!("{} {}", who(items), words[usize::from(items.len() == 1)]));
+    (!changed.is_empty())
+        .then(|| format!("{} changed: {what}", who(&changed)))
+        .into_iter()
+        .chain(concerns)
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// What follows the name of one skill, or a number of them.
+pub fn headline(kind: ConcernKind, is_one: bool) -> &'static str {
+    match kind {
+        ConcernKind::Cleanup => "could not clean up",
+        ConcernKind::RollBack => "should be rolled back",
+        ConcernKind::Promote => "can be promoted",
+        ConcernKind::Shift => "had a shift in routing",
+        _ if is_one => "is on the watch list",
+        _ => "are on the watch list",
+    }
 }
 
 fn digest(items: &[Item]) -> String {

@@ -6,8 +6,8 @@ mod fingerprint;
 mod observation;
 mod redact;
 mod reply;
-mod rules;
-mod schema;
+pub mod rules;
+pub mod schema;
 mod tone;
 
 pub use fault::{Blame, Fault};

@@ -13,13 +13,7 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
     if rules.is_empty() {
         return Ok(());
     }
-    let mut context = Rule::context();
-    context.add_variable_from_value("output", to_cel(output));
-    context.add_variable_from_value("params", to_cel(params));
-    let _ = context.add_function(Rule::WIDEN, |value: Cel| -> cel::ResolveResult {
-        Ok(if let Cel::Int(whole) = value { Cel::Float(whole as f64) } else { value })
-    });
-
+    let context = context([("output", output), ("params", params)]);
     let mut broken = Ok(());
     for Rule { source, expressions } in rules {
         let [as_written, widened] = &**expressions;
@@ -48,6 +42,30 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
         }
     }
     broken
+}
+
+/// A workflow's condition, on its `steps` and `workflow`.
+pub fn holds(Rule { source, expressions }: &Rule, scope: &Value) -> Result<bool, Fault> {
+    let (context, [as_written, widened]) =
+        (context(["steps", "workflow"].map(|name| (name, &scope[name]))), &**expressions);
+    match context.resolve(as_written).or_else(|error| context.resolve(widened).map_err(|_| error)) {
+        Ok(Cel::Bool(holds)) => Ok(holds),
+        Ok(_) => Err(Fault::ours(format!("the condition `{source}` must give true or false; add a comparison"))),
+        Err(error) if is_the_rules_fault(&error) => {
+            Err(Fault::ours(format!("the condition `{source}` cannot run")).with_head(error.to_string()))
+        }
+        Err(error) => Err(Fault::new(Reason::Check, format!("the condition `{source}` does not apply to what came"))
+            .with_head(error.to_string())),
+    }
+}
+
+fn context<'a>(variables: [(&str, &Value); 2]) -> cel::Context<'a, 'a> {
+    let mut context = Rule::context();
+    variables.into_iter().for_each(|(name, value)| context.add_variable_from_value(name, to_cel(value)));
+    let _ = context.add_function(Rule::WIDEN, |value: Cel| -> cel::ResolveResult {
+        Ok(if let Cel::Int(whole) = value { Cel::Float(whole as f64) } else { value })
+    });
+    context
 }
 
 fn is_the_rules_fault(error: &ExecutionError) -> bool {

@@ -37,7 +37,7 @@ impl Cost {
                 *by_cadence.entry(format!("{:?}", skill.plan.cadence)).or_insert_with(|| skill.probes_a_day(now));
             let own_limit =
                 skill.call_limits.iter().map(|limit| f64::from(limit.per_day)).fold(f64::INFINITY, f64::min);
-            (probes * skill.cases.len() as f64).min(own_limit)
+            (probes * skill.calls_a_probe() as f64).min(own_limit)
         };
         let called = || skills.iter().filter(|skill| skill.plan.hold.is_none());
         Self {

@@ -73,7 +73,7 @@ enum Command {
     Watch(watch::Options),
     /// Write contracts and behaviour to skillwatch.lock, for `probe` and the daemon to hold skills to
     Pin(pin::Options),
-    /// Tell the daemon that a drift from the learned baseline is intended
+    /// Tell the daemon that a drift is intended, or overrule a roll-back or a failed cleanup
     Accept {
         /// Skills, servers, or patterns with *
         #[arg(value_name = "SKILL", required = true)]

@@ -97,7 +97,11 @@ pub async fn run(config: &Path, options: &Options) -> anyhow::Result<Exit> {
 
 async fn sample(round: &mut Round<'_>, old: &Lock, options: &Options) -> anyhow::Result<Vec<(Target, Seen)>> {
     let targets = round.survey(&options.skills).await.map_err(|why| anyhow!(why))?;
-    let mut all: Vec<_> = targets.into_iter().map(|target| (target, Seen::default())).collect();
+    let mut all: Vec<_> = targets
+        .into_iter()
+        .filter(|target| !matches!(target.plan().role, crate::spec::Role::Workflow(_)))
+        .map(|target| (target, Seen::default()))
+        .collect();
     round.prefer_params_of(old);
     for number in 0..ROUNDS {
         // A skill that writes is called twice only.

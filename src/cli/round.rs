@@ -1,14 +1,15 @@
 //! Probes made by a command itself, with no daemon.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 
-use crate::check::{Observation, Redactor};
+use crate::check::{Observation, Redactor, Verdict};
 use crate::drift::Lock;
 use crate::probe::{Budget, Order, Prober, SharedLearning};
 use crate::publish::link;
@@ -19,6 +20,10 @@ pub struct Round<'a> {
     registry: &'a Registry,
     prober: Prober,
     learned: HashMap<String, SharedLearning>,
+    /// The skills that workflows call.
+    steps: HashMap<String, Arc<Skill>>,
+    /// Workflows run as tasks of their own, so that Ctrl-C does not cut off their cleanup.
+    workflows: TaskTracker,
     /// Drawn only on a terminal, and wiped when dropped.
     progress: ProgressBar,
 }
@@ -29,15 +34,31 @@ impl<'a> Round<'a> {
             .with_style(ProgressStyle::with_template("{spinner} starting servers {elapsed}")?);
         progress.enable_steady_tick(Duration::from_millis(100));
         let prober = registry.prober(&Prober::new(Budget::default()));
-        Ok(Self { registry, prober, learned: HashMap::new(), progress: progress.with_finish(ProgressFinish::AndClear) })
+        Ok(Self {
+            registry,
+            prober,
+            learned: HashMap::new(),
+            steps: HashMap::new(),
+            workflows: TaskTracker::new(),
+            progress: progress.with_finish(ProgressFinish::AndClear),
+        })
     }
 
     pub async fn survey(&mut self, patterns: &[String]) -> Result<Vec<Target>, String> {
         let targets = self.registry.survey(&self.prober, patterns).await?;
-        if targets
+        let skills: Vec<_> = targets.iter().filter_map(Target::skill).collect();
+        let wanted: BTreeSet<_> = skills
             .iter()
-            .any(|target| matches!(target, Target::Skill(skill, _) if matches!(skill.call, Some(Call::Nats { .. }))))
-        {
+            .flat_map(|skill| &skill.workflow)
+            .flat_map(|workflow| workflow.all_steps())
+            .map(|step| &step.skill)
+            .collect();
+        for name in wanted {
+            let found = self.registry.survey(&self.prober, std::slice::from_ref(name)).await.unwrap_or_default();
+            self.steps
+                .extend(found.iter().filter_map(Target::skill).map(|skill| (skill.plan.id.to_string(), skill.clone())));
+        }
+        if skills.into_iter().chain(self.steps.values()).any(|skill| matches!(skill.call, Some(Call::Nats { .. }))) {
             self.prober.nats = link::connect(&self.registry.settings).await.map_err(|error| format!("{error:#}"));
         }
         self.learned = targets.iter().map(|target| (target.plan().id.to_string(), SharedLearning::default())).collect();
@@ -65,6 +86,21 @@ impl<'a> Round<'a> {
         let probe = async |(index, target): (usize, &&Target)| {
             let observation = match target {
                 Target::Settled(_, observation) => observation.clone(),
+                Target::Skill(skill, _) if let Some(workflow) = skill.workflow.clone() => {
+                    let steps: Vec<_> = workflow.all_steps().map(|step| self.steps.get(&step.skill).cloned()).collect();
+                    let (prober, skill, learned) =
+                        (self.prober.clone(), skill.clone(), self.learned[&*skill.plan.id].clone());
+                    let run = self.workflows.spawn(async move {
+                        let (observation, trace) =
+                            prober.run_workflow((&skill, &workflow), &steps, true, &learned).await;
+                        // After Ctrl-C, no result is printed.
+                        if let Some(failure) = trace.failed_cleanup.filter(|_| prober.stop.is_cancelled()) {
+                            anstream::eprintln!("{}: {failure}", skill.plan.id);
+                        }
+                        observation
+                    });
+                    run.await.unwrap_or_else(|error| Verdict::Inconclusive(error.to_string()).into())
+                }
                 Target::Skill(skill, family) => {
                     let _place = places[&skill.plan.target].acquire().await;
                     let (pin, learned) =
@@ -105,6 +141,9 @@ impl<'a> Round<'a> {
 
     /// Gives the redactor, which knows the tokens that were issued meanwhile.
     pub async fn close(self) -> Arc<Redactor> {
+        self.prober.stop.cancel();
+        self.workflows.close();
+        self.workflows.wait().await;
         self.prober.close().await;
         self.prober.redactor
     }

@@ -11,7 +11,7 @@ use super::{Config, Exit, print_json};
 use crate::daemon::control::{self, Answer, Listed, Overview, Request, SkillReport};
 use crate::store::{EventRow, ProbeRow};
 use crate::text::{self, count, one_line};
-use crate::wire::{Metrics, Record, Status};
+use crate::wire::{Advice, Gray, Lifecycle, Metrics, Record, Status};
 
 #[derive(Args)]
 pub struct Options {
@@ -50,7 +50,11 @@ pub fn table(skills: Vec<Listed>) -> String {
         let Metrics { success_rate, latency_p50_ms, .. } = record.metrics;
         let (success, latency) = (or_dash(success_rate.map(percent)), or_dash(latency_p50_ms.map(text::millis)));
         let why = look::why(record.reason, &record.message);
-        [look::status(record.status), record.skill, or_dash(record.score), success, latency, age(record.since), why]
+        let name = match record.lifecycle {
+            Lifecycle::Deprecated => format!("{} {}", record.skill, paint(look::FAINT, "deprecated")),
+            _ => record.skill,
+        };
+        [look::status(record.status), name, or_dash(record.score), success, latency, age(record.since), why]
     };
     look::table(["STATUS", "SKILL", ">SCORE", ">PASSED", ">MEDIAN", ">FOR", "WHY"], records.into_iter().map(row))
 }
@@ -63,9 +67,14 @@ fn print_overview(Overview { skills, daemon }: Overview) {
     let concerns: Vec<_> = concerns.collect();
     let watch_list =
         if concerns.is_empty() { String::new() } else { look::table(["WATCH LIST", "WHY"], concerns) + "\n\n" };
+    let grays: Vec<_> = skills
+        .iter()
+        .filter_map(|Listed { record, .. }| Some(gray_row(&record.skill, record.gray.as_ref()?)))
+        .collect();
+    let grays = if grays.is_empty() { String::new() } else { look::table(GRAY_HEADINGS, grays) + "\n\n" };
     match skills.len() {
         0 => println!("No skills are watched. Add a probe file or a server, and reload."),
-        total => println!("{}\n\n{watch_list}{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
+        total => println!("{}\n\n{grays}{watch_list}{}: {}", table(skills), count(total, "skill"), tally.join(", ")),
     }
     if daemon.open_maintenance > 0 {
         println!("Alerts are muted by {}.", count(daemon.open_maintenance, "maintenance window"));
@@ -142,9 +151,31 @@ fn print_skill(SkillReport { record, about, metadata, history, .. }: &SkillRepor
         .map(|(label, fact)| [paint(look::FAINT, label), fact]);
     println!("\n{}", look::table(["", ""], rows));
 
+    if let Some(gray) = &record.gray {
+        println!("\n{}", look::table(GRAY_HEADINGS, [gray_row(&record.skill, gray)]));
+    }
     if !history.events.is_empty() {
         println!("\n{}", look::table(["WHEN", "BECAME", "WHY"], history.events.iter().map(event_row)));
     }
+}
+
+const GRAY_HEADINGS: [&str; 4] = ["GRAY VERSION", ">TRAFFIC", "VERDICT", "EVIDENCE"];
+
+fn gray_row(skill: &str, Gray { traffic, verdict, evidence, .. }: &Gray) -> [String; 4] {
+    let style = match verdict {
+        Advice::Promote => look::GOOD,
+        Advice::Hold => look::WARNING,
+        Advice::RollBack => look::BAD,
+    };
+    let lines = evidence
+        .iter()
+        .map(|one| format!("{} {}: {}", one.measure, one.finding, one.message).replacen("not_worse", "not worse", 1));
+    [
+        skill.to_owned(),
+        format!("{}%", (traffic * 1e4).round() / 100.0),
+        paint(style, verdict),
+        lines.collect::<Vec<_>>().join("\n"),
+    ]
 }
 
 fn score(record: &Record) -> Option<String> {

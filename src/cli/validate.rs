@@ -1,6 +1,6 @@
 //! `skillwatch validate`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,26 +12,38 @@ use super::cost::{self, Cost};
 use super::look::{self, paint};
 use super::{Exit, print_json};
 use crate::registry::{Known, Registry, read_local};
+use crate::spec::advice::{Described, on_descriptions};
 use crate::spec::{Cadence, Level, Place, Problem, Problems, Skill, Source};
 use crate::text::count;
-use crate::wire::Reason;
+use crate::wire::{Lifecycle, Reason};
+
+const ADVICE_SHOWN: usize = 10;
 
 #[derive(Args)]
 pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Fail on advice about descriptions too
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn line(problem: &Problem) -> String {
-    let label = if problem.level == Level::Note { paint(look::WARNING, "note:") } else { paint(look::BAD, "error:") };
+    let label = match problem.level {
+        Level::Note => paint(look::WARNING, "note:"),
+        Level::Advice => paint(look::FAINT, "advice:"),
+        _ => paint(look::BAD, "error:"),
+    };
     format!("{} {label} {}", paint(look::STRONG, format_args!("{}:", problem.place)), problem.message)
 }
 
 pub fn run(config: &Path, options: &Options) -> anyhow::Result<Exit> {
     let registry = Registry::load(config);
     let (mut problems, mut skills) = (registry.problems.clone(), registry.skills.to_vec());
-    for skill in &skills {
+    let steps = skills.iter().flat_map(|skill| &skill.workflow).flat_map(|workflow| workflow.all_steps());
+    let steps: BTreeSet<_> = steps.map(|step| step.skill.as_str()).collect();
+    for skill in skills.iter().filter(|skill| !steps.contains(&*skill.plan.id)) {
         if let Some(hold) =
             skill.plan.hold.as_ref().filter(|hold| matches!(hold.reason, Reason::SideEffects | Reason::NeedsParams))
         {
@@ -51,15 +63,33 @@ pub fn run(config: &Path, options: &Options) -> anyhow::Result<Exit> {
     note_limits_too_low(&skills, &mut problems);
     problems.0.sort();
 
+    let advice = advice(&registry, &skills);
     let errors = problems.0.iter().filter(|problem| problem.level != Level::Note).count();
+    let is_valid = errors == 0 && (!options.strict || advice.0.is_empty());
     if options.json {
-        print_json(&json!({"valid": errors == 0, "skills": skills.len(), "calls": costs, "problems": problems.0}))?;
-        return Ok(if errors == 0 { Exit::Fine } else { Exit::Usage });
+        print_json(
+            &json!({"valid": is_valid, "skills": skills.len(), "calls": costs, "problems": problems.0, "advice": advice.0}),
+        )?;
+        return Ok(if is_valid { Exit::Fine } else { Exit::Usage });
     }
+    // Errors are not to be lost among advice.
+    let shown = if errors > 0 {
+        0
+    } else if options.strict {
+        usize::MAX
+    } else {
+        ADVICE_SHOWN
+    };
+    problems.0.extend(advice.0.iter().take(shown).cloned());
     problems.0.iter().for_each(|problem| println!("{}", line(problem)));
+    if errors == 0 && advice.0.len() > shown {
+        println!("and {} more; --strict shows all advice", advice.0.len() - shown);
+    }
     let gap = if problems.0.is_empty() { "" } else { "\n" };
-    if errors > 0 {
-        println!("{gap}{}", paint(look::BAD, format_args!("✗ {}", count(errors, "error"))));
+    if !is_valid {
+        let what =
+            if errors > 0 { count(errors, "error") } else { format!("{} of advice", count(advice.0.len(), "piece")) };
+        println!("{gap}{}", paint(look::BAD, format_args!("✗ {what}")));
         return Ok(Exit::Usage);
     }
     let (skills, sources) = (count(skills.len(), "skill"), count(registry.sources.len(), "source"));
@@ -68,6 +98,28 @@ pub fn run(config: &Path, options: &Options) -> anyhow::Result<Exit> {
         println!("\n{}", cost::table(&costs));
     }
     Ok(Exit::Fine)
+}
+
+/// On the skills that routers choose among, as far as their descriptions are known without calling anything.
+fn advice(registry: &Registry, skills: &[Arc<Skill>]) -> Problems {
+    let is_unlisted = |skill: &Skill| {
+        skill.plan.hold.as_ref().is_some_and(|hold| hold.reason == Reason::Pending)
+            && skill.contract.description.is_none()
+    };
+    let offered = skills
+        .iter()
+        .filter(|skill| skill.plan.lifecycle != Lifecycle::Disabled && skill.workflow.is_none() && !is_unlisted(skill));
+    let offered: Vec<_> = offered.collect();
+    let described = offered.iter().map(|skill| Described {
+        id: &skill.plan.id,
+        description: skill.contract.description.as_deref().unwrap_or_default(),
+    });
+    let mut advice = Problems::default();
+    for (index, message) in on_descriptions(&described.collect::<Vec<_>>()) {
+        advice.add(Level::Advice, offered[index].place.clone(), registry.redactor.line(&message, 1000));
+    }
+    advice.0.sort();
+    advice
 }
 
 /// The list of a source that is only files here, which can be read without calling anything.
@@ -88,7 +140,8 @@ fn note_limits_too_low(skills: &[Arc<Skill>], problems: &mut Problems) {
     let (now, mut wanted) = (chrono::Utc::now().timestamp_millis(), BTreeMap::new());
     for skill in skills.iter().filter(|skill| skill.plan.hold.is_none()) {
         for limit in &skill.call_limits {
-            wanted.entry(limit).or_insert((0.0, &skill.place)).0 += skill.probes_a_day(now) * skill.cases.len() as f64;
+            wanted.entry(limit).or_insert((0.0, &skill.place)).0 +=
+                skill.probes_a_day(now) * skill.calls_a_probe() as f64;
         }
     }
     for (limit, (calls, place)) in wanted.into_iter().filter(|(limit, (calls, _))| *calls > f64::from(limit.per_day)) {

@@ -83,11 +83,16 @@ impl Client {
         self.view.borrow().rank(candidates, Instant::now())
     }
 
+    /// The version of `skill` for this caller, by the name to look it up and report it under: `skill` or `skill@version`.
+    ///
+    /// A gray version gets its share of callers, always the same ones, while it is normal and not to be rolled back.
+    pub fn pick(&self, skill: &str, caller: &str) -> String {
+        self.view.borrow().pick(skill, caller, Instant::now())
+    }
+
     /// The name of every skill with a record, sorted.
     pub fn skills(&self) -> Vec<String> {
-        let mut skills: Vec<_> = self.view.borrow().skills().map(String::from).collect();
-        skills.sort();
-        skills
+        self.view.borrow().skills().map(String::from).collect()
     }
 
     /// Whether any daemon's heartbeat is current.

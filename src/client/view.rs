@@ -1,10 +1,10 @@
 //! What a router knows, with no I/O: records, heartbeats, and what follows from their age.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::wire::{HEARTBEAT_TTL, Lifecycle, Record, Status};
+use crate::wire::{Advice, HEARTBEAT_TTL, Lifecycle, Record, Status};
 
 /// How a skill stands now.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ impl Standing {
 
 #[derive(Debug, Default)]
 pub struct View {
-    records: HashMap<String, Arc<Record>>,
+    records: BTreeMap<String, Arc<Record>>,
     heartbeats: HashMap<String, Instant>,
     /// Skills known from before a new watch began, and not seen in it so far.
     unconfirmed: HashSet<String>,
@@ -87,6 +87,18 @@ impl View {
             (Status::Unknown, record.lifecycle != Lifecycle::Disabled)
         };
         Standing { status, routable, record: Some(record.clone()) }
+    }
+
+    pub fn pick(&self, skill: &str, caller: &str, now: Instant) -> String {
+        let prefix = format!("{skill}@");
+        let mut versions = self.records.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));
+        let is_for_caller =
+            |(name, record): &(&String, &Arc<Record>)| {
+                record.gray.as_ref().is_some_and(|gray| {
+                    gray.of == skill && gray.verdict != Advice::RollBack && gray.includes(name, caller)
+                }) && self.lookup(name, now).status == Status::Normal
+            };
+        versions.find(is_for_caller).map_or(skill, |(name, _)| name).to_owned()
     }
 
     pub fn rank<T: AsRef<str>>(&self, candidates: impl IntoIterator<Item = T>, now: Instant) -> Vec<T> {

@@ -207,6 +207,16 @@ fn about(skill: &Skill) -> Vec<(&'static str, String)> {
     let facts = [
         ("about", skill.contract.description.clone().unwrap_or_default()),
         ("call", skill.call.as_ref().map(ToString::to_string).unwrap_or_default()),
+        (
+            "steps",
+            skill
+                .workflow
+                .iter()
+                .flat_map(|workflow| workflow.all_steps())
+                .map(|step| step.id.as_str())
+                .collect::<Vec<_>>()
+                .join(" → "),
+        ),
         ("schedule", schedule),
         ("owner", skill.owner.clone().unwrap_or_default()),
         ("runbook", skill.runbook.clone().unwrap_or_default()),

@@ -35,6 +35,10 @@ impl Catalog {
         Self { registry, work: HashMap::new(), learned, known, members: HashMap::new() }
     }
 
+    pub fn skill(&self, id: &str) -> Option<&Arc<Skill>> {
+        if let Work::Skill(skill, _) = self.work.get(id)? { Some(skill) } else { None }
+    }
+
     /// Takes up `registry` as it now is.
     pub fn rebuild(&mut self) -> Difference {
         let before = std::mem::take(&mut self.work);

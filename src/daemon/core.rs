@@ -1,34 +1,33 @@
 //! The state that the daemon's one loop owns. It feeds the engine and carries out its effects, and never waits.
 
 use std::collections::{BTreeMap, HashMap};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio::sync::{broadcast, oneshot};
 use tokio::task::JoinSet;
 
 use super::alerting::Alerting;
-use super::catalog::{Catalog, Difference, Work};
+use super::catalog::{Catalog, Difference};
 use super::clock::Clock;
 use super::inbox::SharedInbox;
+use super::probing::Finished;
 use super::protocol::ProbeCounts;
-use crate::check::{Observation, ProbeResult, Verdict};
-use crate::engine::{Effect, Engine, Job, State};
-use crate::probe::{McpServer, Order, Prober};
+use crate::check::ProbeResult;
+use crate::engine::{Effect, Engine, State};
+use crate::probe::{McpServer, Prober};
 use crate::publish::Publisher;
-use crate::spec::{Listing, Role, Source};
-use crate::store::{ProbeRow, Store, Write};
-use crate::wire::{Record, Severity, Status};
-use crate::{drift, registry};
+use crate::spec::{Role, Source};
+use crate::store::{Store, Write};
+use crate::wire::{Reason, Record, Severity, Status};
+use crate::{alert, drift};
 
 /// A small fleet is stored every second, and a large one in turns. A change of status is stored at once.
 const STATES_SAVED_PER_TICK: usize = 100;
-const STORED_MESSAGE_CHARS: usize = 200;
 /// Reports are left to add up for this long, so that their number does not decide the loop's work.
 const REPORT_WAIT_MS: i64 = 100;
 /// While probes run, the loop wakes at least this often, and so can tell when it was kept from running.
 const PULSE_MS: i64 = 100;
+const LONGEST_NAP_MS: i64 = 10_000;
 /// Timers are a little late even on an idle machine.
 const USUAL_LATENESS_MS: i64 = 25;
 
@@ -50,18 +49,14 @@ pub struct Core {
     /// From the last run, for skills not yet taken up.
     pub saved_states: HashMap<String, State>,
     pub started: i64,
+    /// Since when it has run without a break, and when it last did.
+    pub awake: (i64, i64),
     /// What is wrong with the daemon's inputs, by where it comes from.
     pub troubles: BTreeMap<String, String>,
     pub inbox: Arc<SharedInbox>,
     pub reports_due: Option<i64>,
     /// When the loop should run again at the latest.
     pub expected_back: Option<i64>,
-}
-
-pub struct Finished {
-    job: Job,
-    observation: Observation,
-    listing: Option<Arc<Listing>>,
 }
 
 impl Core {
@@ -90,13 +85,24 @@ impl Core {
         // Deleted while the daemon was down.
         for (id, _) in std::mem::take(&mut self.saved_states) {
             self.alerting.policy.handle_removal(self.clock.now(), &id);
+            let at = chrono::DateTime::from_timestamp_millis(self.clock.now()).unwrap_or_default();
+            let last =
+                Record { skill: id.clone(), reason: Some(Reason::Unwatched), since: at, at, ..Record::default() };
+            self.store.write(Write::Status(Box::new(last)));
             self.store.write(Write::Forget(id.into()));
         }
         self.prune_history();
     }
 
-    pub fn prune_history(&self) {
-        self.store.write(Write::Alive(self.started, self.clock.now()));
+    /// Time in which the daemon was frozen or the machine slept is a gap in the history, like time between two runs.
+    fn note_life(&mut self, now: i64) {
+        let (from, seen) = self.awake;
+        self.awake = (if (seen..seen + LONGEST_NAP_MS).contains(&now) { from } else { now }, now);
+        self.store.write(Write::Alive(self.awake.0, now));
+    }
+
+    pub fn prune_history(&mut self) {
+        self.note_life(self.clock.now());
         self.store.write(Write::Prune(self.clock.now(), self.catalog.registry.settings.retention));
     }
 
@@ -111,7 +117,7 @@ impl Core {
         }
     }
 
-    fn apply_listing(&mut self, source: &Source, difference: Difference) {
+    pub fn apply_listing(&mut self, source: &Source, difference: Difference) {
         let id = source.listing_id();
         let known = self.catalog.known.get(&id).map(|known| known.without_secrets(&self.prober.redactor));
         self.store.write(Write::Listing(id, known));
@@ -128,7 +134,7 @@ impl Core {
 
     fn apply(&mut self, Difference { plans, removed }: Difference) {
         for id in removed {
-            self.engine.handle_removal(&id);
+            self.engine.handle_removal(self.clock.now(), &id);
             self.catalog.learned.remove(&*id);
             self.waiting.remove(&id);
             self.inbox.lock().skills.remove(&id);
@@ -152,7 +158,7 @@ impl Core {
     }
 
     /// The time, once any stall up to now is accounted for.
-    fn catch_up(&mut self) -> i64 {
+    pub fn catch_up(&mut self) -> i64 {
         if let Some(jump_ms) = self.clock.take_jump() {
             tracing::warn!("the clock jumped by {} s, or the machine slept; scheduling starts over", jump_ms / 1000);
             self.engine.handle_clock_jump(self.clock.now(), jump_ms);
@@ -189,7 +195,7 @@ impl Core {
         self.engine.handle_tick(now);
         self.publisher.pulse();
         self.save_states(STATES_SAVED_PER_TICK);
-        self.store.write(Write::Alive(self.started, now));
+        self.note_life(now);
         self.carry_out_effects();
         self.tick_alerts(now);
         self.feed("heartbeat", || self.report());
@@ -198,82 +204,6 @@ impl Core {
     pub fn save_states(&mut self, most: usize) {
         for id in std::iter::from_fn(|| self.engine.poll_unsaved()).take(most).collect::<Vec<_>>() {
             self.queue_state(&id);
-        }
-    }
-
-    fn start(&mut self, job: Job) {
-        self.counts.note_start(job.lag_ms());
-        let (prober, work) = (self.prober.clone(), self.catalog.work.get(&job.plan.id).cloned());
-        let (learned, lock) =
-            (self.catalog.learned.get(&job.plan.id).cloned().unwrap_or_default(), self.catalog.registry.lock.clone());
-        if job.plan.writes {
-            // If the daemon dies now, the next one must know that this call was made.
-            self.writes_under_way += 1;
-            self.save_state(&job.plan.id);
-        }
-        self.probes.spawn(async move {
-            let (mut listing, pin, is_demanded) = (None, lock.skills.get(&*job.plan.id), job.is_demanded());
-            let probe = async {
-                match &work {
-                    Some(Work::Skill(skill, family)) => {
-                        prober.probe(Order { skill, family: family.as_deref(), pin, is_demanded }, &learned).await
-                    }
-                    Some(Work::Listing(source)) => {
-                        let (observation, listed) = Box::pin(registry::list(source, &prober)).await;
-                        listing = listed;
-                        observation
-                    }
-                    None => Verdict::Inconclusive("it is no longer configured".into()).into(),
-                }
-            };
-            let crashed =
-                |_| Verdict::Inconclusive("skillwatch crashed while probing it; please report that".into()).into();
-            let observation = AssertUnwindSafe(probe).catch_unwind().await.unwrap_or_else(crashed);
-            Finished { job, observation, listing }
-        });
-    }
-
-    pub fn finish(&mut self, Finished { job, mut observation, listing }: Finished) {
-        let (now, id, is_demanded) = (self.catch_up(), job.plan.id.clone(), job.is_demanded());
-        self.engine.discount_stalls(now, &job, &mut observation);
-        self.writes_under_way -= usize::from(job.plan.writes);
-        if !self.engine.handle_observation(now, job, &observation) {
-            return;
-        }
-        let (outcome, message) = (observation.verdict.outcome(), observation.verdict.message());
-        tracing::debug!(skill = &*id, %outcome, latency_ms = observation.latency_ms, "probed {id}: {outcome} {message}");
-        if let Some(Work::Listing(source)) =
-            self.catalog.work.get(&id).filter(|_| self.catalog.known.contains_key(&*id))
-        {
-            // A server's tools show its failure. Another source's skills go on as they were, so it is said here.
-            let trouble = (!message.is_empty() && !source.is_server())
-                .then(|| format!("the source {} keeps its last list: {message}", source.name));
-            self.set_trouble(&id, trouble);
-        }
-        *self.counts.by_outcome.entry(outcome.to_string()).or_default() += 1;
-        let row = ProbeRow {
-            at: chrono::DateTime::from_timestamp_millis(now).unwrap_or_default(),
-            outcome: outcome.to_string(),
-            latency_ms: observation.latency_ms,
-            score: self.engine.score(now, &id),
-            message: (!message.is_empty()).then(|| crate::text::one_line(message, STORED_MESSAGE_CHARS)),
-        };
-        self.store.write(Write::Probe(id.clone(), row));
-        if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
-            && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
-        {
-            self.apply_listing(&source, difference);
-        }
-        if is_demanded {
-            let (changes, drift) = self.engine.contract_drift(&id);
-            observation.take_in_contract(changes, drift);
-            // Whoever asked may look at the status next.
-            self.carry_out_effects();
-            self.waiting
-                .remove(&id)
-                .into_iter()
-                .flatten()
-                .for_each(|waiter| drop(waiter.send(ProbeResult::new(&id, &observation))));
         }
     }
 
@@ -307,10 +237,11 @@ impl Core {
                     self.save_state(&skill);
                 }
                 Effect::Concern(id, concern) => {
-                    tracing::warn!(skill = &*id, "{id} is on the watch list: {}", concern.message);
+                    tracing::warn!(skill = &*id, "{id} {}: {}", alert::headline(concern.kind, true), concern.message);
                     self.alerting.policy.handle_concern(now, &id, concern);
                     self.save_state(&id);
                 }
+                Effect::Unwatched(record) => self.store.write(Write::Status(Box::new(record))),
                 Effect::Removed(id) => self.alerting.policy.handle_removal(now, &id),
             }
         }

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use super::catalog::Work;
 use super::core::Core;
+use crate::engine::Pitch;
 use crate::spec::Plan;
 use crate::store::Write;
-use crate::wire::{ConcernKind, Reason};
+use crate::text::short_hash;
+use crate::wire::{Advice, Change, ConcernKind, Reason};
+
+const QUOTED_CHARS: usize = 120;
 
 impl Core {
     /// Holds a skill's declaration to its pin or its baseline.
@@ -20,6 +24,26 @@ impl Core {
         if !is_unknown {
             self.engine.handle_contract(self.clock.now(), id, review.drift, review.changes, review.news);
         }
+        if !is_unknown && skill.plan.hold.as_ref().is_none_or(|hold| hold.reason != Reason::Removed) {
+            let (contract, redactor) = (&skill.contract, &self.prober.redactor);
+            let description = contract.description.as_deref().unwrap_or_default();
+            let schemas = [&contract.input, &contract.output].map(|schema| schema.as_ref().map(|schema| &schema.json));
+            let pitch = Pitch {
+                description: (redactor.line(description, QUOTED_CHARS), short_hash(description)),
+                schemas: short_hash(&serde_json::json!(schemas).to_string()),
+                version: skill.plan.version.clone(),
+            };
+            self.engine.handle_pitch(self.clock.now(), id, pitch);
+        }
+    }
+
+    pub fn compare_shapes(&mut self, now: i64, gray: &str) {
+        let learned = |id: &str| self.catalog.learned.get(id);
+        let active = self.catalog.skill(gray).and_then(|skill| learned(&skill.plan.rollout.as_ref()?.of));
+        let breaks =
+            active.zip(learned(gray)).and_then(|(active, gray)| active.lock().memory.breaks_in(&gray.lock().memory));
+        let line = |change: &Change| self.prober.redactor.line(&format!("{}: {}", change.path, change.message), 200);
+        self.engine.handle_shapes(now, gray, breaks.map(|breaks| breaks.iter().take(5).map(line).collect()));
     }
 
     /// Gives a sentence on each skill, and whether it went as asked.
@@ -42,7 +66,15 @@ impl Core {
         {
             return Err("it is pinned; run `skillwatch pin`, and reload");
         }
+        let leftovers =
+            self.catalog.learned.get(id).map(|learned| std::mem::take(&mut learned.lock().aftermath.leftovers));
         let said = match record.reason {
+            _ if leftovers.is_some_and(|leftovers| !leftovers.is_empty()) => {
+                "what it left behind is given up on, and it will run again"
+            }
+            _ if record.gray.as_ref().is_some_and(|gray| gray.verdict == Advice::RollBack) => {
+                "its trial starts over, and the shape of its outputs is no longer held against it"
+            }
             Some(Reason::Removed) => {
                 return self
                     .forget_removed(id)
@@ -61,6 +93,9 @@ impl Core {
             _ if self.engine.is_drifting(id) => "accepted; what it declares and answers now is its baseline",
             _ if record.watch_list.iter().any(|concern| concern.kind == ConcernKind::ReplyGrowth) => {
                 "the present size of its replies is now the usual one"
+            }
+            _ if record.watch_list.iter().any(|concern| concern.kind == ConcernKind::Shift) => {
+                "the shift in its routing is taken as intended"
             }
             _ => return Ok("there was nothing to accept"),
         };

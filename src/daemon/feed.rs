@@ -13,7 +13,7 @@ impl Core {
             Effect::Refresh(record) => self.feed("record", || self.listed(record.clone())),
             Effect::Drift(drift) => self.feed("drift", || drift),
             Effect::Removed(skill) => self.feed("removed", || json!({"skill": skill})),
-            Effect::Concern(..) => {}
+            Effect::Concern(..) | Effect::Unwatched(_) => {}
         }
     }
 

@@ -13,6 +13,7 @@ mod feed;
 mod inbox;
 mod intake;
 mod nats;
+mod probing;
 mod protocol;
 
 use std::collections::{BTreeMap, HashMap};
@@ -47,8 +48,8 @@ use crate::text::count;
 use crate::web;
 
 const TICK: Duration = Duration::from_secs(1);
-/// A writing skill is not cut off halfway by a stop, unless it takes longer than this.
-const WRITE_GRACE: Duration = Duration::from_secs(15);
+/// A writing skill or a workflow's cleanup is not cut off halfway by a stop, unless it takes longer than this.
+const WRITE_GRACE: Duration = Duration::from_secs(60);
 
 /// A part of the daemon ended that never should.
 #[derive(Debug, thiserror::Error)]
@@ -136,6 +137,7 @@ impl Daemon {
             waiting: HashMap::new(),
             saved_states: saved.states,
             started: clock.now(),
+            awake: (clock.now(), clock.now()),
             troubles: BTreeMap::new(),
             inbox: Arc::default(),
             reports_due: None,
@@ -293,6 +295,7 @@ impl Daemon {
     async fn stop(mut self) {
         notify(&[NotifyState::Stopping]);
         let core = &mut self.core;
+        core.prober.stop.cancel();
         let finish_writes = async {
             while core.writes_under_way > 0
                 && let Some(Ok(finished)) = core.probes.join_next().await

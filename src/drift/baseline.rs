@@ -54,6 +54,11 @@ pub struct Outcome {
 }
 
 impl Baseline {
+    /// And how many outputs it rests on.
+    pub fn shape(&self) -> (&Shape, u32) {
+        (&self.shape, self.samples)
+    }
+
     /// Every departure at once, for the first output of a new version.
     pub fn differences(&self, output: &Value) -> Vec<Change> {
         let new = Shape::of(output, &self.shape, &mut |_, _| {});

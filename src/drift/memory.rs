@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::baseline::Baseline;
+use super::shape::Shape;
 use super::{Pin, Terms, summary, tidy, version, view};
 use crate::check::{Output, Redactor};
 use crate::spec::Skill;
@@ -77,6 +78,21 @@ const CONTRACT: usize = 0;
 const BEHAVIOUR: usize = 1;
 
 impl Memory {
+    /// How the outputs of another version would break this one's callers. `None` until both have shown enough.
+    pub fn breaks_in(&self, other: &Self) -> Option<Vec<Change>> {
+        Some(self.shape()?.breaks_in(&other.shape()?))
+    }
+
+    /// Of all cases together.
+    fn shape(&self) -> Option<Shape> {
+        /// Two equal versions show a field always and never, so many times each, in under one case in a million.
+        const FEWEST_OUTPUTS: u32 = 10;
+        let shapes = self.current.cases.values().map(|case| case.baseline.shape());
+        let mut whole = Shape::default();
+        shapes.clone().for_each(|(shape, _)| whole.widen(shape, &BTreeSet::new()));
+        (shapes.map(|(_, samples)| samples).min()? >= FEWEST_OUTPUTS).then_some(whole)
+    }
+
     /// Takes in the skill's declaration. Call it whenever that may have changed.
     pub fn review_contract(&mut self, skill: &Skill, pin: Option<&Pin>, redactor: &Redactor) -> Review {
         match skill.plan.hold.as_ref() {

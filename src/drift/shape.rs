@@ -240,6 +240,17 @@ impl Shape {
         found
     }
 
+    /// What callers of this shape rely on and would never get from `other`: a field, or one of its types.
+    pub fn breaks_in(&self, other: &Self) -> Vec<Change> {
+        let is_never_met = |(path, departure): &(String, Departure)| match departure {
+            Departure::Lost => true,
+            Departure::Type => !other.has(path, self.0[path].0 & ANY_TYPE & !NULL),
+            _ => false,
+        };
+        let found = self.departures(other).into_iter().filter(is_never_met);
+        found.map(|(path, departure)| self.describe(other, &path, departure, &Value::Null)).collect()
+    }
+
     pub fn describe(&self, new: &Self, path: &str, departure: Departure, output: &Value) -> Change {
         let [before, after] =
             [self, new].map(|shape| shape.0.get(path).map_or("nothing".into(), |facts| facts.type_names()));

@@ -9,8 +9,10 @@ use super::gate::Lane;
 use super::health::{Health, Urge};
 use super::pace::Pace;
 use super::score::MOST_SAMPLES;
+use super::shift::{Pitch, Shift};
 use super::tally::rounded;
 use super::traffic::Traffic;
+use super::trial::Trial;
 use super::usage::Usage;
 use crate::check::{Failure, Verdict};
 use crate::spec::{Cadence, Plan, Role};
@@ -30,7 +32,7 @@ const STALE_GRACE_MS: i64 = 2000;
 #[serde(default)]
 pub struct State {
     pub(super) health: Health,
-    /// Why its server is down, if it is.
+    /// Why its server is down, or a skill that it needs as a workflow.
     pub(super) server_outage: Option<Failure>,
     pub(super) status: Status,
     pub(super) reason: Option<Reason>,
@@ -46,6 +48,9 @@ pub struct State {
     pub(super) traffic: Traffic,
     pub(super) usage: Usage,
     pub(super) watch_list: Vec<Concern>,
+    pub(super) pitch: Option<Box<Pitch>>,
+    pub(super) shift: Option<Box<Shift>>,
+    pub(super) trial: Option<Box<Trial>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +159,8 @@ impl Entry {
             (Some(reason @ (Reason::Removed | Reason::Schema)), _) => (Status::Faulty, Some(reason)),
             (_, Some(failure)) => (Status::Faulty, Some(failure.reason)),
             _ if self.state.contract_drift.is_some() => (Status::Degraded, Some(Reason::Drift)),
+            // The steps of a workflow are its probes.
+            (Some(_), None) if self.is_unprobed() && now <= health.fresh_until => health.assess(now),
             (Some(reason), None) => (Status::Unknown, Some(reason)),
             (None, None) => health.assess(now),
         }
@@ -245,6 +252,7 @@ impl Entry {
                 "not probed; routers report that its calls succeed".into()
             }
             (Some(hold), _) if Some(hold.reason) == *reason => hold.message.clone(),
+            (_, Some(failure)) if matches!(self.plan.role, Role::Workflow(_)) => failure.message.clone(),
             (_, Some(failure)) => format!("its server is down: {}", failure.message),
             _ if let Some(drift) = self.state.contract_drift.as_ref().filter(|_| *status == Status::Degraded) => {
                 format!("its declaration changed: {drift}")
@@ -265,6 +273,7 @@ impl Entry {
             factors: Some(factors).filter(|_| *status != Status::Unknown),
             watch_list: self.state.watch_list.clone(),
             lifecycle: self.plan.lifecycle,
+            gray: self.gray(),
             since: DateTime::from_timestamp_millis(*since).unwrap_or_default(),
             at: DateTime::from_timestamp_millis(now).unwrap_or_default(),
             ..Record::default()

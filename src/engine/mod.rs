@@ -10,18 +10,23 @@ mod health;
 mod latency;
 mod loss;
 mod pace;
+mod releases;
 mod reports;
 mod schedule;
 mod score;
+mod sequential;
+mod shift;
 mod stall;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod traffic;
 mod trend;
+mod trial;
 mod usage;
 mod verdict;
 mod watch_list;
+mod workflows;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -32,13 +37,16 @@ use entry::{Activity, Entry, Occasion};
 use gate::{Gate, Pass};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+pub use shift::Pitch;
 pub use tally::Tally;
 pub use traffic::{MOST_ROUTERS, OTHER_ROUTERS};
 
 pub use self::pace::Pace;
 pub use self::score::Sample;
 use crate::spec::{Concurrency, Plan, Role, Sampling, WatchLimits};
-use crate::wire::{Concern, DriftEvent, Record};
+use crate::wire::{Concern, DriftEvent, Reason, Record, Status};
+
+type Groups = HashMap<Arc<str>, Vec<Key>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
@@ -47,8 +55,10 @@ pub enum Effect {
     /// The same status, with another reason, score or definition.
     Refresh(Record),
     Drift(DriftEvent),
-    /// The skill entered the watch list for something that is worth a mail.
+    /// Worth a mail, though it is no change of status.
     Concern(Arc<str>, Concern),
+    /// The last word on a skill, for those who follow events. It is not kept.
+    Unwatched(Record),
     Removed(Arc<str>),
 }
 
@@ -90,7 +100,10 @@ pub struct Engine {
     keys: HashMap<Arc<str>, Key>,
     next_key: Key,
     /// The tools of each listing.
-    tools: HashMap<Arc<str>, Vec<Key>>,
+    tools: Groups,
+    /// The workflows that call each skill, and the gray versions of each.
+    workflows: Groups,
+    grays: Groups,
     timers: Timers,
     cron_runs: Timers,
     sampler: schedule::Sampler,
@@ -114,7 +127,9 @@ impl Engine {
             entries: HashMap::new(),
             keys: HashMap::new(),
             next_key: 0,
-            tools: HashMap::new(),
+            tools: Groups::new(),
+            workflows: Groups::new(),
+            grays: Groups::new(),
             timers: Timers::new(),
             cron_runs: Timers::new(),
             sampler: schedule::Sampler::default(),
@@ -168,13 +183,31 @@ impl Engine {
         }
     }
 
-    pub fn handle_removal(&mut self, id: &str) {
+    pub fn handle_removal(&mut self, now: i64, id: &str) {
         let Some((key, entry)) = self.keys.remove(id).and_then(|key| Some((key, self.entries.remove(&key)?))) else {
             return;
         };
         self.leave_groups(key, &entry.plan);
         if entry.is_published() {
-            self.effects.push_back(Effect::Removed(entry.plan.id.clone()));
+            self.seq += 1;
+            let last = entry.record(now);
+            let (status, reason, message) =
+                (Status::Unknown, Some(Reason::Unwatched), "it is no longer watched".into());
+            let record = Record {
+                status,
+                reason,
+                message,
+                previous: Some(last.status),
+                routable: true,
+                score: None,
+                gray: None,
+                since: last.at,
+                ..last
+            };
+            self.effects.extend([Effect::Unwatched(self.signed(record)), Effect::Removed(entry.plan.id.clone())]);
+        }
+        if let Role::Workflow(steps) = &entry.plan.role {
+            self.drop_orphaned_evidence(now, steps);
         }
     }
 
@@ -246,19 +279,31 @@ impl Engine {
     }
 
     fn join_groups(&mut self, key: Key) {
-        let plan = &self.entries[&key].plan;
-        if let Role::Tool(listing) = &plan.role {
-            self.tools.entry(listing.clone()).or_default().push(key);
-        }
-        self.sampler.join(key, plan);
+        let plan = self.entries[&key].plan.clone();
+        self.for_each_group(&plan, |members| members.push(key));
+        self.sampler.join(key, &plan);
     }
 
     fn leave_groups(&mut self, key: Key, plan: &Plan) {
-        if let Role::Tool(listing) = &plan.role
-            && let Some(tools) = self.tools.get_mut(listing)
-        {
-            tools.retain(|tool| *tool != key);
-        }
+        self.for_each_group(plan, |members| members.retain(|member| *member != key));
         self.sampler.leave(key);
+    }
+
+    fn for_each_group(&mut self, plan: &Plan, change: impl Fn(&mut Vec<Key>)) {
+        let edit = |groups: &mut Groups, name: &Arc<str>| {
+            let members = groups.entry(name.clone()).or_default();
+            change(members);
+            if members.is_empty() {
+                groups.remove(name);
+            }
+        };
+        match &plan.role {
+            Role::Tool(listing) => edit(&mut self.tools, listing),
+            Role::Workflow(steps) if plan.hold.is_none() => {
+                steps.iter().for_each(|(skill, _)| edit(&mut self.workflows, skill))
+            }
+            _ => {}
+        }
+        plan.rollout.iter().for_each(|rollout| edit(&mut self.grays, &rollout.of));
     }
 }

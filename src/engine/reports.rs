@@ -37,6 +37,7 @@ impl Engine {
         let is_alarming = entry.state.traffic.take_in(router, tally);
         entry.state.usage.take_in(tally);
         entry.is_unreviewed = true;
+        let active = entry.plan.rollout.as_ref().map(|rollout| rollout.of.clone());
         let may_pull = is_alarming
             && entry.state.status != Status::Faulty
             && !entry.state.health.is_throttled()
@@ -50,6 +51,11 @@ impl Engine {
         if may_pull {
             self.hasten(now, key);
         }
+        // Routers offer a skill by its name, and call one of its versions.
+        if let Some((_, active)) = active.and_then(|active| self.entry_mut(&active)) {
+            active.state.usage.take_in(tally);
+        }
+        self.compare_versions(now, key, super::trial::Source::Reports, tally);
     }
 
     fn advance_traffic(&mut self, now: i64, key: Key) {
@@ -79,6 +85,7 @@ impl Engine {
                 self.advance_traffic(now, key);
                 self.settle(now, key, false);
             }
+            self.review_shift(now, key);
             self.review_skill(now, key, passed_ms);
         }
     }
@@ -93,8 +100,9 @@ impl Engine {
         let is_new = |concern: &&Concern| before.iter().all(|old| old.kind != concern.kind);
         let new: Vec<_> = entry.state.watch_list.iter().filter(is_new).cloned().collect();
         let has_changed = !new.is_empty() || before.len() != entry.state.watch_list.len();
-        let is_worth_a_mail =
-            |concern: &Concern| matches!(concern.kind, ConcernKind::Success | ConcernKind::ParamErrors);
+        let is_worth_a_mail = |concern: &Concern| {
+            matches!(concern.kind, ConcernKind::Success | ConcernKind::ParamErrors | ConcernKind::Shift)
+        };
         let id = entry.plan.id.clone();
         self.effects
             .extend(new.into_iter().filter(is_worth_a_mail).map(|concern| Effect::Concern(id.clone(), concern)));

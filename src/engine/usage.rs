@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use statrs::statistics::{Data, OrderStatistics};
 
+use super::sequential::Share;
 use super::tally::Tally;
 
 pub const DAY_MS: i64 = 86_400_000;
@@ -22,11 +23,14 @@ pub struct Usage {
     earlier: VecDeque<f64>,
     has_yesterday: bool,
     pub unused_ms: i64,
+    /// Times called, of times offered.
+    pub lifetime: Share,
 }
 
 impl Usage {
     pub fn take_in(&mut self, tally: &Tally) {
         self.today = [self.today[0] + tally.offered, self.today[1] + tally.calls()];
+        self.lifetime = Share(self.lifetime.0 + tally.calls(), self.lifetime.1 + tally.offered);
         self.unused_ms = if tally.calls() > 0.0 { 0 } else { self.unused_ms };
     }
 

@@ -2,10 +2,11 @@
 
 use super::gate::Lane;
 use super::health::Health;
-use super::{Activity, Effect, Engine, Job, Key, Occasion};
+use super::trial::Source;
+use super::{Activity, Effect, Engine, Job, Key, Occasion, Tally};
 use crate::check::{Observation, Verdict};
 use crate::spec::{Plan, Role};
-use crate::wire::{Change, DriftEvent, Reason, Record};
+use crate::wire::{CallOutcome, Change, DriftEvent, Reason, Record};
 
 /// A score is worked out at every so many quiet probes, and published when it has moved this far.
 pub(super) const SCORE_EVERY: u8 = 8;
@@ -52,10 +53,21 @@ impl Engine {
         }
         self.settle(now, key, false);
         self.announce(now, key, observation.news.clone());
+        // Extra probes are made because of failures, and would count those twice.
+        let outcome = match verdict {
+            Verdict::Pass | Verdict::Drift(_) => Some(CallOutcome::Ok),
+            Verdict::Fail(_) => Some(CallOutcome::Error),
+            _ => None,
+        };
+        if let Some(outcome) = outcome.filter(|_| occasion != Occasion::Extra) {
+            let mut tally = Tally::default();
+            tally.count(outcome, observation.latency_ms, 1);
+            self.compare_versions(now, key, Source::Probes, &tally);
+        }
         match &plan.role {
             Role::Listing { .. } if is_down || was_down => {
                 for tool in self.tools.get(&plan.id).cloned().unwrap_or_default() {
-                    self.follow_server(tool);
+                    self.follow_server(now, tool);
                     self.settle(now, tool, false);
                     if !is_down {
                         self.hasten(now, tool);
@@ -97,15 +109,28 @@ impl Engine {
         }
         entry.is_unreviewed = true;
         // A skill that is no longer called has no way to recover, so its evidence goes. A missing secret may come back.
-        if entry.plan.hold.as_ref().is_some_and(|hold| !matches!(hold.reason, Reason::Inconclusive | Reason::Pending)) {
+        let is_a_step = entry.is_unprobed() && self.workflows.contains_key(&entry.plan.id);
+        if !is_a_step
+            && entry
+                .plan
+                .hold
+                .as_ref()
+                .is_some_and(|hold| !matches!(hold.reason, Reason::Inconclusive | Reason::Pending))
+        {
             entry.state.health = Health::default();
         }
-        self.follow_server(key);
+        entry.state.trial.take_if(|_| entry.plan.rollout.is_none());
+        self.follow_server(now, key);
         if old.is_some_and(|old| old.role != Role::Listing { is_published: false }) {
             self.settle(now, key, true);
         } else {
             self.reassess(now, key);
             self.publish(now, key, Effect::Status);
+            self.tell_workflows_of(now, key);
+        }
+        self.update_trial(now, key, |_| false);
+        if let Some(Role::Workflow(steps)) = old.map(|old| &old.role) {
+            self.drop_orphaned_evidence(now, steps);
         }
     }
 
@@ -119,10 +144,11 @@ impl Engine {
         }
     }
 
-    /// A tool is faulty while its server is.
-    fn follow_server(&mut self, key: Key) {
+    /// A tool is faulty while its server is, and a workflow while a skill that it needs is.
+    pub(super) fn follow_server(&mut self, now: i64, key: Key) {
         let outage = match self.entries.get(&key).map(|entry| &entry.plan.role) {
             Some(Role::Tool(listing)) => self.state(listing).and_then(|state| state.health.outage()).cloned(),
+            Some(Role::Workflow(steps)) => self.blocking_fault(now, steps),
             _ => None,
         };
         if let Some(entry) = self.entries.get_mut(&key) {
@@ -149,6 +175,7 @@ impl Engine {
         let (has_new_status, has_new_reason) = self.reassess(now, key);
         if has_new_status {
             self.publish(now, key, Effect::Status);
+            self.tell_workflows_of(now, key);
         } else if has_new_reason || always_publish || self.has_score_moved(now, key) {
             self.publish(now, key, Effect::Refresh);
         }
@@ -201,6 +228,8 @@ impl Engine {
         let Some((key, entry)) = self.entry_mut(id) else { return };
         entry.state.health.accept();
         (entry.state.contract_drift, entry.is_unreviewed) = (None, true);
+        entry.state.shift.take_if(|shift| shift.found.is_some());
+        self.overrule_roll_back(now, key);
         self.settle(now, key, false);
         // The new baseline should start from what was accepted, and not from whatever comes an interval later.
         self.hasten(now, key);

@@ -35,6 +35,7 @@ pub fn concerns(entry: &Entry, limits: &WatchLimits, now: i64) -> Vec<Concern> {
         (Kind::Chosen, look.chosen()),
         (Kind::Offered, look.offered()),
         (Kind::Unused, look.unused()),
+        (Kind::Shift, entry.state.shift.as_ref().and_then(|shift| shift.found.clone())),
     ];
     found.into_iter().filter_map(|(kind, message)| Some(Concern { kind, message: message? })).collect()
 }

@@ -10,6 +10,7 @@ mod mcp;
 mod nats;
 mod observe;
 pub mod process;
+mod workflow;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,6 +24,8 @@ use http::Web;
 pub use mcp::McpServer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+pub use workflow::{Aftermath, Trace};
 
 use crate::check::{self, Detail, Fault, Observation, Output, Redactor, Reply, Verdict};
 use crate::drift::{Memory, Pin};
@@ -35,6 +38,8 @@ use crate::wire::Reason;
 pub struct Learned {
     pub guess: Guess,
     pub memory: Memory,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub aftermath: Aftermath,
 }
 
 /// Shared between a skill's probe and the commands that concern it. Nobody holds it across a wait.
@@ -56,7 +61,10 @@ impl Learned {
     #[must_use]
     pub fn without_secrets(&self, redactor: &Redactor) -> Self {
         let mut stored = self.clone();
-        stored.guess.params.take_if(|params| redactor.finds_secret_in(&params.to_string()));
+        let leftovers = stored.aftermath.leftovers.iter_mut().map(|leftover| &mut leftover.params);
+        for params in leftovers.chain([&mut stored.guess.params]) {
+            params.take_if(|params| redactor.finds_secret_in(&params.to_string()));
+        }
         stored
     }
 }
@@ -103,6 +111,8 @@ pub struct Prober {
     pub nats: Result<async_nats::Client, String>,
     pub servers: HashMap<String, Arc<McpServer>>,
     pub connectivity: Arc<Connectivity>,
+    /// Once it is cancelled, workflows go straight to their cleanup.
+    pub stop: CancellationToken,
     budget: Arc<Budget>,
 }
 
@@ -115,6 +125,7 @@ impl Prober {
             nats,
             servers: HashMap::new(),
             connectivity: Arc::default(),
+            stop: CancellationToken::new(),
             budget: Arc::new(budget),
         }
     }

@@ -46,6 +46,9 @@ impl Backlog {
             Effect::Drift(drift) => {
                 self.enqueue(Topic::Drift, encode_key(&drift.record.skill).into(), &drift.record, json(drift))
             }
+            Effect::Unwatched(record) => {
+                self.enqueue(Topic::Status, encode_key(&record.skill).into(), record, json(record))
+            }
             Effect::Concern(..) => {}
             Effect::Removed(skill) => {
                 let key: Arc<str> = encode_key(skill).into();

@@ -10,6 +10,7 @@ mod select;
 mod skill_folder;
 mod survey;
 mod templates;
+mod workflows;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -98,6 +99,8 @@ impl Registry {
             }
         }
         findings.problems.0.append(&mut builder.problems.0);
+        let is_callers = |name: &str| callers.iter().any(|(id, _)| id == name);
+        workflows::check(&skills, |name| is_callers(name) || may_be_listed(&settings, name), &mut findings.problems);
         let unlinked = Self {
             settings: Arc::new(settings),
             skills: skills.into(),
@@ -263,16 +266,17 @@ fn advise(written: &Written, taken: &HashSet<String>, settings: &Settings, probl
         let message = "`verification` is prose and is not enforced; to enforce a rule, write it under `checks`";
         problems.note(written.place_of(["verification"]), message);
     }
-    if manifest.call.is_none() && !written.is_partial {
+    if manifest.call.is_none() && manifest.workflow.is_none() && !written.is_partial {
         problems.note(
             written.place.clone(),
             "it has no `call`, so it is not probed; add one, like `call: {http: {url: …}}`",
         );
     }
-    let may_be_listed = |name: &str| {
-        !settings.sources.imports.is_empty() || settings.sources.own.iter().any(|source| source.may_offer(name))
-    };
-    for name in manifest.depends_on.iter().filter(|name| !taken.contains(*name) && !may_be_listed(name)) {
+    for name in manifest.depends_on.iter().filter(|name| !taken.contains(*name) && !may_be_listed(settings, name)) {
         problems.note(written.place_of(["depends_on"]), format!("`{name}` is not a skill that is watched here"));
     }
+}
+
+fn may_be_listed(settings: &Settings, name: &str) -> bool {
+    !settings.sources.imports.is_empty() || settings.sources.own.iter().any(|source| source.may_offer(name))
 }

@@ -18,6 +18,10 @@ pub enum Target {
 }
 
 impl Target {
+    pub fn skill(&self) -> Option<&Arc<Skill>> {
+        if let Self::Skill(skill, _) = self { Some(skill) } else { None }
+    }
+
     pub fn plan(&self) -> &Arc<Plan> {
         match self {
             Self::Skill(skill, _) => &skill.plan,

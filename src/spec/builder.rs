@@ -1,5 +1,6 @@
 //! A manifest, the defaults and what a source declares, joined into a skill.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +14,14 @@ use super::drift_rules::DriftRules;
 use super::listing::Declared;
 use super::manifest::{INPUT_SCHEMA_KEYS, Manifest, OUTPUT_SCHEMA_KEYS, Written};
 use super::permission::{Access, Advice};
-use super::plan::{Cadence, Hold, Plan, Role};
+use super::plan::{Cadence, Hold, Plan, Role, Rollout};
 use super::problem::Problems;
 use super::schema::Schemas;
 use super::settings::Settings;
 use super::skill::{CallLimit, Contract, DAY_MS, Skill};
 use super::source::Source;
 use super::values::Span;
+use super::workflow::Workflow;
 use crate::text::{one_line, short_hash};
 use crate::wire::{Lifecycle, Reason};
 
@@ -79,17 +81,20 @@ impl<'a> Builder<'a> {
         let access = Access { manifest: &manifest, from: &from, advice };
         let (cases, fingerprint) = cases_of(&manifest, access.implied_case());
         self.check_cases(written, &cases, call.as_ref(), &contract);
+        let workflow = Workflow::of(written, &mut self.problems);
+        let own_hold = || access.hold().filter(|_| workflow.is_none());
         let hold = match (manifest.lifecycle(), &written.unset) {
             (Lifecycle::Disabled, _) => Some(Hold::new(Reason::Disabled, "disabled in its manifest")),
             (_, Some(unset)) => Some(Hold::new(Reason::Inconclusive, unset)),
             (lifecycle, None) => {
-                from.hold.clone().or(schema_hold).or_else(|| access.hold()).or(from.last_hold.clone()).or_else(|| {
+                from.hold.clone().or(schema_hold).or_else(own_hold).or(from.last_hold.clone()).or_else(|| {
                     (lifecycle == Lifecycle::Draft)
                         .then(|| Hold::new(Reason::Draft, "a draft is probed only when asked for by name"))
                 })
             }
         };
 
+        let (is_repeatable, writes) = (access.only_reads(), access.writes());
         let limits = [
             (manifest.max_calls_per_day, format!("skill {id}")),
             (
@@ -104,8 +109,9 @@ impl<'a> Builder<'a> {
         let mut digest = DefaultHasher::new();
         (&manifest, from.declared, from.source.map(Source::digest), &call, &call_limits, &written.unset)
             .hash(&mut digest);
-        let plan = Plan {
+        let mut plan = Plan {
             id: id.into(),
+            rollout: rollout(id, &manifest),
             version: manifest.version.as_ref().map(|version| one_line(version, 100)),
             lifecycle: manifest.lifecycle(),
             role: from
@@ -115,7 +121,7 @@ impl<'a> Builder<'a> {
             cadence: if is_sampled { Cadence::Sampled } else { cadence(&manifest, &from, cases.len()) },
             timeout_ms: timeout.millis() * cases.len() as i64,
             target: call.as_ref().map(Call::target).unwrap_or_default().into(),
-            writes: access.writes(),
+            writes,
             max_latency_ms: manifest.max_latency.map(|limit| limit.0.as_secs_f64() * 1e3),
             faulty_after: manifest.faulty_after,
             min_outage_ms: manifest.min_outage.map(Span::millis),
@@ -123,13 +129,17 @@ impl<'a> Builder<'a> {
             subject: subject(call.as_ref(), &cases),
             digest: digest.finish(),
         };
-        let is_repeatable = access.only_reads();
+        if let Some(workflow) = &workflow {
+            plan_workflow(&mut plan, workflow, timeout);
+            manifest.depends_on.extend(workflow.all_steps().map(|step| step.skill.clone()).collect::<BTreeSet<_>>());
+        }
         Skill {
             plan: Arc::new(plan),
             place: written.place.clone(),
             home,
             call_hash: call.as_ref().map_or(0, |call| short_hash(&call.place())),
             call,
+            workflow: workflow.map(Arc::new),
             contract,
             cases,
             drift: DriftRules::of(&manifest),
@@ -263,6 +273,24 @@ impl<'a> Builder<'a> {
             }
         }
     }
+}
+
+/// Only a version that is not the one in service has `@` and its version in its id.
+fn rollout(id: &str, manifest: &Manifest) -> Option<Box<Rollout>> {
+    let name = manifest
+        .name
+        .as_deref()
+        .filter(|name| manifest.lifecycle() == Lifecycle::Gray && id.starts_with(&format!("{name}@")))?;
+    Some(Box::new(Rollout { of: name.into(), traffic: manifest.traffic.map_or(0.0, |share| share.fraction()) }))
+}
+
+fn plan_workflow(plan: &mut Plan, workflow: &Workflow, usual_timeout: Span) {
+    plan.role =
+        Role::Workflow(workflow.all_steps().map(|step| (step.skill.as_str().into(), step.branch.is_none())).collect());
+    plan.timeout_ms = workflow.all_steps().map(|step| step.timeout.unwrap_or(usual_timeout).millis()).sum();
+    plan.writes = workflow.may_write || !workflow.cleanup.is_empty();
+    plan.target = plan.id.clone();
+    plan.subject = short_hash(&workflow.all_steps().map(|step| step.skill.as_str()).collect::<String>());
 }
 
 /// A schedule that the user did not choose is slowed to fit `max_calls_per_day`.

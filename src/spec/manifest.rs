@@ -9,13 +9,14 @@ use super::Findings;
 use super::call::CallKeys;
 use super::cases::{CaseKeys, FingerprintKeys, Params};
 use super::cron::Pattern;
-use super::drift_rules::DriftKeys;
+use super::drift_rules::{DriftKeys, Share};
 use super::node::{Kind, Node};
 use super::problem::{Level, Place, fold, near_miss, suggest};
 use super::read::{keys_of, read};
 use super::rule::Rule;
 use super::values::{Parsed, Size, Span};
 use super::vars::{Expander, Surroundings};
+use super::workflow::Step;
 use crate::wire::Lifecycle;
 
 /// Loaded as they are: `${…}` in them is text.
@@ -37,6 +38,12 @@ pub const OUTPUT_SCHEMA_KEYS: &[&str] = &["output_schema", "returns", "outputSch
 pub struct Manifest {
     /// What routers know it by.
     pub name: Option<String>,
+    /// In place of `name`, for a chain of `steps`.
+    pub workflow: Option<String>,
+    /// The calls of a workflow, in order.
+    pub steps: Vec<Step>,
+    /// Steps that follow the others whatever came of them.
+    pub cleanup: Vec<Step>,
     /// In a fingerprint file, the skill it belongs to.
     pub skill: Option<String>,
     pub version: Option<String>,
@@ -81,6 +88,8 @@ pub struct Manifest {
     /// Probe it even though it writes.
     pub allow_side_effects: bool,
     pub status: Option<Lifecycle>,
+    /// The share of callers that a gray version gets, like 10%.
+    pub traffic: Option<Share>,
     pub enabled: Option<bool>,
     pub disabled: bool,
     /// Skills under whose faults its own are listed.
@@ -191,6 +200,12 @@ impl Written {
         let manifest = Manifest { metadata, ..read(&node, &place, problems)? };
         manifest.call.iter().for_each(|call| call.collect_secrets(secrets));
         manifest.all_params().for_each(|params| secrets.add_from_params(params));
+        manifest
+            .steps
+            .iter()
+            .chain(&manifest.cleanup)
+            .flat_map(|step| &step.input)
+            .for_each(|input| secrets.add_from_params(input));
         for (key, home) in MISPLACED.iter().filter(|(key, _)| manifest.metadata.contains_key(*key)) {
             let level = if *key == "expected_output_hash" { Level::Error } else { Level::Note };
             problems.add(

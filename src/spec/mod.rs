@@ -1,5 +1,6 @@
 //! Text to valid settings and skills. Pure: files and variables come in through [`Surroundings`].
 
+pub mod advice;
 mod alerts;
 mod builder;
 mod call;
@@ -32,6 +33,7 @@ mod source_keys;
 mod values;
 mod vars;
 mod watch_limits;
+pub mod workflow;
 mod yaml;
 
 pub use alerts::{Alerts, Heartbeat, Receiver, Smtp, SmtpTls, Urgency, Webhook, WebhookFormat};
@@ -43,7 +45,7 @@ pub use discovered::Entry;
 pub use drift_rules::{DriftRules, Tolerance};
 pub use listing::{Declared, Listing, MOST_LISTED};
 pub use manifest::{Manifest, Written};
-pub use plan::{Cadence, Hold, Plan, Role};
+pub use plan::{Cadence, Hold, Plan, Role, Rollout};
 pub use probe_file::ProbeFiles;
 pub use problem::{Level, Place, Problem, Problems, near_miss, suggest};
 pub use rule::Rule;

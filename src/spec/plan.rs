@@ -13,6 +13,7 @@ pub struct Plan {
     pub id: Arc<str>,
     pub version: Option<String>,
     pub lifecycle: Lifecycle,
+    pub rollout: Option<Box<Rollout>>,
     pub role: Role,
     pub cadence: Cadence,
     /// For a whole probe, with all its cases.
@@ -38,6 +39,7 @@ impl Plan {
             id: id.into(),
             version: None,
             lifecycle: Lifecycle::Active,
+            rollout: None,
             role: Role::Skill,
             cadence: Cadence::Every(interval_ms),
             timeout_ms: 10_000,
@@ -58,6 +60,8 @@ pub enum Role {
     Skill,
     /// A tool of the listing with this id. It is faulty whenever its server is.
     Tool(Arc<str>),
+    /// It calls these skills. It cannot do without those marked true, and is faulty whenever one of them is.
+    Workflow(Vec<(Arc<str>, bool)>),
     /// A server's list of tools. Routers see it only while no tool is known to stand for it.
     Listing {
         is_published: bool,
@@ -82,4 +86,11 @@ impl Hold {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
+}
+
+/// Of a gray version that runs beside an active one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rollout {
+    pub of: Arc<str>,
+    pub traffic: f64,
 }

@@ -10,7 +10,7 @@ use super::skill::name_mistake;
 use super::vars::Surroundings;
 use super::{Findings, yaml};
 
-const MANIFEST_SIGNS: [&str; 5] = ["name", "call", "skill", "function", "fingerprint"];
+const MANIFEST_SIGNS: [&str; 6] = ["name", "workflow", "call", "skill", "function", "fingerprint"];
 
 #[derive(Default)]
 pub struct ProbeFiles {
@@ -34,7 +34,7 @@ impl ProbeFiles {
             }
             let Some(mut written) = Written::read(node, &place, surroundings, findings) else { return };
             let manifest = &mut written.manifest;
-            manifest.name = manifest.name.take().map(|name| name.trim().to_owned());
+            manifest.name = manifest.workflow.clone().or(manifest.name.take()).map(|name| name.trim().to_owned());
             match (&manifest.name, &manifest.skill, &manifest.fingerprint) {
                 (Some(name), ..) => match name_mistake(name) {
                     Some(message) => findings.problems.error(written.place_of(["name"]), message),

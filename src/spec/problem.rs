@@ -37,6 +37,8 @@ pub enum Level {
     /// A variable or secret file is missing here. Only what uses it is affected.
     Unset,
     Note,
+    /// On what may mislead a router.
+    Advice,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -12,7 +12,6 @@ use super::problem::near_miss;
 const MAX_CHARS: usize = 2000;
 const MAX_NESTING: usize = 32;
 const MAX_ITERATIONS: u64 = 1_000_000;
-const VARIABLES: [&str; 2] = ["output", "params"];
 const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -45,6 +44,13 @@ impl TryFrom<String> for Rule {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
+        Self::compile(source, ["output", "params"])
+    }
+}
+
+impl Rule {
+    pub(super) fn compile(source: String, variables: [&str; 2]) -> Result<Self, String> {
+        let [main, other] = variables;
         let depths = source.chars().scan(0, |depth: &mut usize, c| {
             *depth = (*depth + usize::from("([{".contains(c))).saturating_sub(usize::from(")]}".contains(c)));
             Some(*depth)
@@ -56,10 +62,10 @@ impl TryFrom<String> for Rule {
             let column = errors.errors.first().map_or(1, |error| error.pos.1);
             format!("not valid CEL near column {column}; write a condition like `output.total >= 0 && has(output.id)`")
         })?;
-        let is_known = |name: &&str| VARIABLES.contains(name) || TYPE_NAMES.contains(name) || *name == "optional";
+        let is_known = |name: &&str| variables.contains(name) || TYPE_NAMES.contains(name) || *name == "optional";
         if let Some(name) = program.references().variables().into_iter().filter(|name| !is_known(name)).min() {
-            let meant = near_miss(name, VARIABLES).map_or(format!("output.{name}"), String::from);
-            return Err(format!("a check sees only `output` and `params`; for `{name}`, did you mean `{meant}`?"));
+            let meant = near_miss(name, variables).map_or(format!("{main}.{name}"), String::from);
+            return Err(format!("a check sees only `{main}` and `{other}`; for `{name}`, did you mean `{meant}`?"));
         }
         let is_unknown = |name: &&str| name.chars().all(char::is_alphanumeric) && ENV.function(name).is_none();
         if let Some(name) = program.references().functions().into_iter().filter(is_unknown).min() {

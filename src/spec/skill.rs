@@ -13,6 +13,7 @@ use super::plan::{Cadence, Plan};
 use super::problem::Place;
 use super::rule::Rule;
 use super::schema::Schema;
+use super::workflow::Workflow;
 use crate::text::is_unprintable;
 use crate::wire::Reason;
 
@@ -26,6 +27,7 @@ pub struct Skill {
     /// For a discovered skill, the keys that lead to its place in the config.
     pub home: Vec<String>,
     pub call: Option<Call>,
+    pub workflow: Option<Arc<Workflow>>,
     pub contract: Contract,
     /// Never empty.
     pub cases: Vec<Case>,
@@ -84,7 +86,13 @@ impl Skill {
         plan.hold
             .take_if(|hold| hold.reason == Reason::NeedsParams || (hold.reason == Reason::SideEffects && !plan.writes));
         let fingerprint = Fingerprint { cases: vec![0], expected: None, ignore: self.fingerprint.ignore.clone() };
-        Self { plan: Arc::new(plan), cases: vec![Case::with(params)], fingerprint, ..self.clone() }
+        let workflow =
+            self.workflow.as_deref().map(|workflow| Arc::new(Workflow { params: params.clone(), ..workflow.clone() }));
+        Self { plan: Arc::new(plan), workflow, cases: vec![Case::with(params)], fingerprint, ..self.clone() }
+    }
+
+    pub fn calls_a_probe(&self) -> usize {
+        self.workflow.as_ref().map_or(self.cases.len(), |workflow| workflow.all_steps().count())
     }
 
     pub fn takes_params(&self) -> bool {

@@ -14,6 +14,7 @@ use super::timeline::{Stretch, Timeline, availability};
 use super::upkeep::HOUR_MS;
 use crate::wire::{Change, Reason, Record, Status};
 
+const SHORTEST_PERIOD_MS: i64 = 30_000;
 const MOST_POINTS: i64 = 60;
 const STEP_SECONDS: [i64; 19] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 604_800];
@@ -172,7 +173,7 @@ impl History {
     /// The period starts no earlier than the history does, so that a young one fills a chart too.
     pub fn series(&self, skills: &[String], period: Range<i64>) -> rusqlite::Result<Vec<Series>> {
         let first_run: Option<i64> = self.db.query_row("SELECT min(started) FROM runs", [], |row| row.get(0))?;
-        let period = period.start.max(first_run.unwrap_or(0).min(period.end - 30_000))..period.end;
+        let period = period.start.max(first_run.unwrap_or(0).min(period.end - SHORTEST_PERIOD_MS))..period.end;
         let ids = skills.iter().map(|skill| self.id(skill)).collect::<Result<Vec<_>, _>>()?;
         // `fresh` has no index, so it is read once for all.
         let mut fresh = HashMap::<Option<i64>, Vec<ProbeRow>>::new();
@@ -240,7 +241,13 @@ impl History {
     }
 
     pub fn past(&self, skill: &str, period: Range<i64>, with_probes: bool) -> rusqlite::Result<Past> {
-        let (id, from) = (self.id(skill)?, time(period.start));
+        let id = self.id(skill)?;
+        // Its figures must not claim a longer time than is still known.
+        let sql = "SELECT max(coalesce((SELECT min(at) FROM events WHERE skill = ?1), 0), coalesce((SELECT min(at) FROM hours WHERE skill = ?1), 0))";
+        let known_from: i64 = self.db.query_row(sql, [id], |row| row.get(0))?;
+        let start = period.start.max(known_from.min(period.end - SHORTEST_PERIOD_MS));
+        let series = self.series(&[skill.to_owned()], start..period.end)?.remove(0);
+        let from = series.total.at;
         let (drift, changes): (Vec<_>, Vec<_>) =
             self.events(id, -1)?.into_iter().partition(|event| !event.changes.is_empty());
         let mut incidents = incidents(changes.into_iter().rev().map(|event| event.record));
@@ -250,7 +257,7 @@ impl History {
         let from = incidents.last().map_or(from, |oldest| from.min(oldest.since));
         let probes = self.probes(id, period.start, -1)?;
         Ok(Past {
-            series: self.series(&[skill.to_owned()], period)?.remove(0),
+            series,
             incidents,
             drift: drift.into_iter().filter(|event| event.record.at >= from).collect(),
             failures: probes.iter().filter(|probe| probe.outcome == "fail").take(20).cloned().collect(),

@@ -46,7 +46,8 @@ pub fn prune(db: &Connection, now: i64, retention: &Retention) -> rusqlite::Resu
         .prepare("SELECT id, state NOT NULL FROM skills")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    let events_from = now - retention.events.millis();
+    // The availability of each hour comes from them.
+    let events_from = now - retention.events.millis().max(retention.hourly.millis());
     for (skill, is_watched) in skills {
         let last_of_surplus = |table: &str, most: u32| -> rusqlite::Result<i64> {
             let sql = format!("SELECT at FROM {table} WHERE skill = ? ORDER BY at DESC LIMIT 1 OFFSET {most}");

@@ -11,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::Site;
+use super::api::Failure;
 use crate::spec::Http;
 
 pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Response {
@@ -19,16 +20,19 @@ pub async fn guard(State(site): State<Site>, request: Request, next: Next) -> Re
         Some(token) if request.uri().path() != "/healthz" && !has_token(request.headers(), &token) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"skillwatch\", charset=\"UTF-8\"")];
             (
-                StatusCode::UNAUTHORIZED,
                 challenge,
-                "give `http.token` as a bearer token, or as the password with any user name\n",
+                Failure(
+                    StatusCode::UNAUTHORIZED,
+                    "give `http.token` as a bearer token, or as the password with any user name".into(),
+                ),
             )
                 .into_response()
         }
-        None if !public && !names_loopback(request.headers()) => {
-            (StatusCode::FORBIDDEN, "use localhost or 127.0.0.1 as the host, or set `http.token` or `http.public`\n")
-                .into_response()
-        }
+        None if !public && !names_loopback(request.headers()) => Failure(
+            StatusCode::FORBIDDEN,
+            "use localhost or 127.0.0.1 as the host, or set `http.token` or `http.public`".into(),
+        )
+        .into_response(),
         _ => next.run(request).await,
     };
     let headers = [

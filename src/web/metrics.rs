@@ -82,6 +82,12 @@ impl Page {
                 );
             }
         }
+        self.family("gray_verdict", "gauge", "1, with the verdict on a gray version as a label.");
+        for (skill, gray) in
+            skills.iter().filter_map(|Listed { record, .. }| Some((&record.skill, record.gray.as_ref()?)))
+        {
+            self.sample("gray_verdict", &[("skill", skill), ("verdict", &gray.verdict.to_string())], 1);
+        }
         for (name, help, value) in SKILL_GAUGES {
             self.family(name, "gauge", help);
             for Listed { record, .. } in skills {

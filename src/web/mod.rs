@@ -66,6 +66,7 @@ pub async fn serve(
         .route("/api/v1/history", get(api::history))
         .route("/api/v1/series", get(api::series))
         .route("/api/v1/events", get(events::stream))
+        .fallback(async || api::Failure(axum::http::StatusCode::NOT_FOUND, "there is nothing at this path".into()))
         .layer(middleware::from_fn_with_state(site.clone(), access::guard))
         .with_state(site);
 

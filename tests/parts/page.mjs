@@ -82,12 +82,18 @@ async function life() {
     await page.getByRole("link", { name: label }).click();
     await asked;
   }
-  assert.equal(await page.locator("path.line[d^=M]").count(), 4);
+  await page.locator("path.line[d^=M]").nth(3).waitFor({ state: "attached" });
   await page
     .locator("section", { hasText: "Recent failures" })
     .locator("td", { hasText: "HTTP 401" })
     .first()
     .waitFor();
+
+  await page.route("**/history?*", (route) => route.abort());
+  await page.getByRole("link", { name: "Day", exact: true }).click();
+  await until(".notice", "Its history did not load");
+  assert.equal(await page.locator(".strip").count(), 0);
+  await page.unrouteAll();
 
   console.log("ready for a freeze");
   await until("[role=alert]", "The daemon does not answer");

@@ -147,10 +147,21 @@ async fn the_shipped_examples_work() {
     let http = Http::start().await;
     http.answer("accounts", 200, json!({"total": 0, "count": 0}));
     let project = Project::empty().with_env("BILLING_URL", &http.url).with_env("BILLING_TOKEN", "token-1");
+    let project = project.with_env("SEARCH_URL", &http.url).with_env("TICKETS_URL", &http.url);
+    http.answer("tickets", 200, json!({"id": 7, "title": "a"}));
     project.write("skillwatch.yaml", json!({"probes": [repository("probes")]}).to_string());
-    assert_eq!(project.run(&["validate"]).await.code, 0);
+    let (plain, strict) = (project.run(&["validate"]).await, project.run(&["validate", "--strict", "--json"]).await);
+    assert_has(&plain.stdout, "advice: `summarize` does not say what it is not for");
+    assert_eq!(
+        (plain.code, strict.code, strict.json()["advice"].as_array().unwrap().len()),
+        (0, 2, 1),
+        "{}",
+        plain.stdout
+    );
     let ran = project.probe().await;
-    ["hello", "invoice_total", "word_count"].iter().for_each(|skill| ran.expect(skill, "pass", ""));
+    ["hello", "invoice_total", "word_count", "ticket_lifecycle", "search", "search@2.0.0", "wiki_lookup"]
+        .iter()
+        .for_each(|skill| ran.expect(skill, "pass", ""));
 
     // The starter config is all comments, and each example in it must hold once it is switched on.
     let starter = std::fs::read_to_string(repository("config/skillwatch.yaml")).unwrap();

@@ -112,3 +112,14 @@ fn old_events_go_but_for_the_one_that_still_holds_and_a_forgotten_skill_goes_who
     database.write([Write::Forget("a".into()), Write::Prune(later, Retention::default())]);
     assert_eq!(database.number("SELECT count(*) FROM skills"), 0);
 }
+
+#[test]
+fn a_period_starts_where_the_kept_events_do() {
+    let (mut database, end) = (Database::new(), START + 30 * DAY);
+    let flaps = (0..1200)
+        .map(|number| change(end - 2 * DAY + number * MINUTE, [Status::Faulty, Status::Normal][number as usize % 2]));
+    database.write([Write::Alive(START, end), change(START, Status::Normal)].into_iter().chain(flaps));
+    database.write([Write::Prune(end, Retention::default())]);
+    let Past { series, incidents, .. } = database.past(START..end - 1);
+    assert_eq!((series.total.at, incidents.len()), (time(end - 2 * DAY + 3 * HOUR_MS), 500));
+}

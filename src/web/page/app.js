@@ -64,8 +64,10 @@ let shownSkill = choices().get("skill");
 window.addEventListener("hashchange", () => {
   const left = shownSkill;
   shownSkill = choices().get("skill");
+  // A field is not redrawn while it has the focus.
+  if (document.activeElement instanceof HTMLInputElement) document.activeElement.value = choices().get("q") ?? "";
   update();
-  if (left === shownSkill) return;
+  if (left === shownSkill && document.activeElement !== document.body) return;
   // Coming back, the keyboard goes on from the row that was opened.
   const row = left && main?.querySelector(`[data-key="${CSS.escape(left)}"]`);
   window.scrollTo(0, 0);

@@ -4,7 +4,7 @@ import { sparkline, strip } from "./charts.js";
 import { h } from "./dom.js";
 import { between, count, duration, number, percent, time } from "./format.js";
 import { get, live, now } from "./live.js";
-import { address, badge, choices, icon, period, periodTabs, WORST_FIRST, why } from "./parts.js";
+import { address, badge, choices, icon, period, periodTabs, stage, WORST_FIRST, why } from "./parts.js";
 
 /** Only so much is drawn at first, however large the fleet. */
 const ROWS = 60;
@@ -144,6 +144,7 @@ function row(skill) {
       "div.what",
       {},
       h("a.name", { href: address({ skill: skill.skill }), "data-key": skill.skill }, skill.skill),
+      stage(skill),
       skill.tags.slice(0, 3).map((tag) => h("span.tag", {}, tag)),
       skill.status !== "normal" && h("span.age", {}, `for ${between(skill.since, now())}`),
       note && h("p.why", {}, note),

@@ -48,3 +48,11 @@ export function badge(status) {
 export function why({ reason, message }) {
   return [reason && h("b", {}, `${reason.replaceAll("_", " ")}${message ? ": " : ""}`), message];
 }
+
+/** @type {(record: SkillRecord) => Child} */
+export function stage({ lifecycle, gray }) {
+  const verdict = gray ? `: ${gray.verdict.replace("_", " ")}` : "";
+  return (
+    ["gray", "deprecated"].includes(lifecycle) && h(`span.tag.${gray?.verdict ?? lifecycle}`, {}, lifecycle, verdict)
+  );
+}

@@ -4,15 +4,16 @@ import { chart, strip, timeAxis } from "./charts.js";
 import { h } from "./dom.js";
 import { between, count, duration, number, percent, time } from "./format.js";
 import { get, live, now } from "./live.js";
-import { address, badge, choices, icon, period, periodTabs, why } from "./parts.js";
+import { address, badge, choices, icon, period, periodTabs, stage, why } from "./parts.js";
 
 const MOST_ROWS = 50;
 const FACTORS = { success: "Success", speed: "Speed", steadiness: "Steadiness", valid_params: "Valid parameters" };
 
-/** @type {{key: string, report?: SkillReport | undefined, past?: Past, error?: string}} */
+/** @type {{key: string, subject?: string, report?: SkillReport | undefined, past?: Past, error?: string}} */
 let loaded = { key: "" };
 
 const name = () => choices().get("skill") ?? "";
+const subject = () => `${period()} ${name()}`;
 
 /** @type {(title: string, ...content: Child[]) => Element} */
 function card(title, ...content) {
@@ -122,6 +123,22 @@ function drift(past, command) {
   );
 }
 
+/** @type {(record: SkillRecord) => Child} */
+function trial({ gray }) {
+  const rows = gray?.evidence.map(({ measure, finding, message }) => [
+    measure.replace("_", " "),
+    h("b", {}, finding.replace("_", " ")),
+    message,
+  ]);
+  return (
+    gray &&
+    card(
+      `Against ${gray.of}, on ${percent(gray.traffic)} of callers`,
+      table(["Measure", "Finding", "Evidence"], rows ?? [], "Nothing yet."),
+    )
+  );
+}
+
 /** @type {(past: Past) => Child} */
 function records({ incidents, failures, points }) {
   const incidentRows = incidents
@@ -192,8 +209,7 @@ export const skill = {
 
   draw() {
     const record = live.skills.get(name());
-    const { report, past, error } =
-      loaded.key.endsWith(` ${name()}`) && (loaded.past?.skill ?? name()) === name() ? loaded : {};
+    const { report, past, error } = loaded.subject === subject() ? loaded : {};
     const state = record && [badge(record.status), h("span.faint", {}, `for ${between(record.since, now())}`)];
     return [
       h("a.back", { href: address({ skill: "" }) }, "← All skills"),
@@ -202,6 +218,7 @@ export const skill = {
         {},
         h("h1", {}, name()),
         record?.version && h("span.tag", {}, record.version),
+        record && stage(record),
         state,
         periodTabs(),
       ),
@@ -211,9 +228,10 @@ export const skill = {
         record?.message &&
           h(`p.notice.${record.status}`, {}, h("span", {}, why(report?.status === record.status ? report : record))),
         record?.watch_list.map(({ message }) => h("p.notice.watched", {}, icon("watched"), message)),
-        !record && h("p.notice.unknown", {}, error ?? "This skill is not watched now."),
+        !record && h("p.notice.unknown", {}, "This skill is not watched now."),
+        error && h("p.notice.degraded", {}, icon("degraded"), `Its history did not load: ${error}`),
       ),
-      h("div", {}, past && drift(past, report?.accept_command)),
+      h("div", {}, record && trial(report ?? record), past && drift(past, report?.accept_command)),
       past && [charts(past, report), records(past)],
       report &&
         card(
@@ -228,23 +246,21 @@ export const skill = {
   },
 
   async load(isRefresh) {
-    const key = `${period()} ${live.skills.get(name())?.since} ${name()}`;
+    const wanted = subject();
+    const key = `${wanted} ${live.skills.get(name())?.since}`;
     if (key === loaded.key && !isRefresh) return;
     const encoded = encodeURIComponent(name());
     try {
       /** @type {[Past, SkillReport | undefined]} */
       const [past, report] = await Promise.all([
         get(`history?since=${period()}&skill=${encoded}`),
-        live.skills.has(name()) ? get(`skills/${encoded}`) : undefined,
+        // There is none for a skill that is not watched, and the rest stands without it.
+        get(`skills/${encoded}`).catch(() => undefined),
       ]);
-      loaded = { key, past, report };
+      loaded = { key, subject: wanted, past, report };
     } catch (error) {
-      // What is shown stays, if it is of this skill.
-      loaded = {
-        ...(loaded.past?.skill === name() ? loaded : {}),
-        key,
-        error: error instanceof Error ? error.message : "",
-      };
+      const kept = loaded.subject === wanted ? loaded : {};
+      loaded = { ...kept, key, subject: wanted, error: error instanceof Error ? error.message : "" };
     }
   },
 };

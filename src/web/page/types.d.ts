@@ -12,6 +12,13 @@ interface SkillRecord {
   metrics: { latency_p50_ms: number | null };
   factors: Record<string, number | null> | null;
   watch_list: { kind: string; message: string }[];
+  lifecycle: string;
+  gray?: {
+    of: string;
+    traffic: number;
+    verdict: string;
+    evidence: { measure: string; finding: string; message: string }[];
+  };
   since: string;
   at: string;
 }

@@ -1,10 +1,13 @@
 //! The public format: what routers read from NATS. Fields are only ever added.
 
+mod gray;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+pub use gray::{Advice, Evidence, Finding, Gray, Measure};
 use serde::{Deserialize, Serialize};
 
 /// The `v` of every record and heartbeat.
@@ -56,6 +59,8 @@ pub enum Reason {
     Disabled,
     /// A fault on the monitor's side, such as an unset variable.
     Inconclusive,
+    /// In the last event of a skill that was deleted from the config.
+    Unwatched,
     /// A reason from a later release. Never written.
     #[serde(other)]
     Other,
@@ -92,7 +97,7 @@ macro_rules! display_as_on_the_wire {
         }
     )*};
 }
-display_as_on_the_wire!(Status, Reason, Lifecycle, Severity, ConcernKind);
+display_as_on_the_wire!(Status, Reason, Lifecycle, Severity, ConcernKind, Advice, Measure, Finding);
 
 /// The health of one skill.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -114,6 +119,9 @@ pub struct Record {
     pub watch_list: Vec<Concern>,
     #[serde(default)]
     pub lifecycle: Lifecycle,
+    /// Only for a gray version that runs beside an active one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gray: Option<Box<Gray>>,
     pub since: DateTime<Utc>,
     pub at: DateTime<Utc>,
     pub node: String,
@@ -173,6 +181,12 @@ pub enum ConcernKind {
     Chosen,
     Offered,
     Unused,
+    /// Routers choose it more or less often since it changed.
+    Shift,
+    /// A workflow could not remove what it made.
+    Cleanup,
+    RollBack,
+    Promote,
     /// A kind from a later release. Never written.
     #[serde(other)]
     Other,

@@ -1,0 +1,200 @@
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::Signal;
+
+use crate::mail::mailing;
+use crate::support::*;
+
+type Things = Arc<Mutex<BTreeSet<String>>>;
+
+/// A service that keeps things, and the three skills for it.
+async fn store() -> (Http, Things, Vec<Value>) {
+    let (http, things) = (Http::start().await, Things::default());
+    let made = things.clone();
+    http.on("create", move |_| {
+        let id = rand::random::<u32>().to_string();
+        made.lock().unwrap().insert(id.clone());
+        reply(200, &[], json!({"id": id}))
+    });
+    allow_deletes(&http, &things);
+    let skill = |name, path, method| json!({"name": name, "permission": "write", "call": {"http": {"url": format!("{}/{path}", http.url), "method": method}}});
+    let skills = vec![
+        skill("create", "create", "POST"),
+        skill("read", "read/{id}", "GET"),
+        skill("delete", "delete/{id}", "DELETE"),
+    ];
+    (http, things, skills)
+}
+
+fn allow_deletes(http: &Http, things: &Things) {
+    let things = things.clone();
+    http.on("delete", move |seen| {
+        reply(if things.lock().unwrap().remove(&seen.uri["/delete/".len()..]) { 200 } else { 404 }, &[], "{}")
+    });
+}
+
+fn with_workflow(skills: &[Value], more: Value) -> Value {
+    let by_id = |name| json!({"id": name, "skill": name, "input_mapping": {"id": "steps.create.output.id"}});
+    let mut workflow = json!({
+        "workflow": "life", "allow_side_effects": true,
+        "steps": [{"id": "create", "skill": "create"}, by_id("read")], "cleanup": [by_id("delete")],
+    });
+    workflow.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    skills.iter().cloned().chain([workflow]).collect()
+}
+
+#[tokio::test]
+async fn values_flow_from_step_to_step_and_a_branch_skips_its_step_and_what_needs_that() {
+    let http = Http::start().await;
+    http.answer("fetch", 200, json!({"status": "success", "data": {"total": 12.5, "rows": [{"id": "a/b"}]}}));
+    let post = |name| json!({"name": name, "call": {"http": {"url": format!("{}/{name}", http.url)}}});
+    let steps = json!([
+        {"id": "fetch", "skill": "fetch", "input_mapping": {"quarter": "workflow.quarter"}},
+        {"id": "alarm", "skill": "alarm", "branch": {"if": "steps.fetch.output.total < 100", "then": "skip"}},
+        {"id": "after", "skill": "alarm", "input": {"of": "{steps.alarm.output.ok}"}},
+        {"id": "report", "skill": "report", "input": {"sum": "{steps.fetch.output.total}", "title": "{workflow.quarter}: {steps.fetch.output.rows[0].id}"}},
+    ]);
+    let project = Project::new(
+        json!([post("fetch"), post("alarm"), post("report"), {"workflow": "w", "params": {"quarter": "Q1"}, "steps": steps}]),
+    );
+    project.run(&["probe", "w", "--json"]).await.expect("w", "pass", "");
+    let bodies =
+        |name| http.seen(name).iter().map(|seen| serde_json::from_str::<Value>(&seen.body).unwrap()).collect::<Value>();
+    assert_eq!(
+        ["fetch", "alarm", "report"].map(bodies),
+        [json!([{"quarter": "Q1"}]), json!([]), json!([{"sum": 12.5, "title": "Q1: a/b"}])]
+    );
+
+    http.answer("fetch", 200, json!({"total": 1, "rows": []}));
+    project.run(&["probe", "w", "--json"]).await.expect(
+        "w",
+        "fail schema",
+        "step `report` (report): it was not sent, as `steps.fetch.output.rows[0].id`",
+    );
+    assert_eq!(http.seen("report").len(), 1);
+}
+
+#[tokio::test]
+async fn bad_references_are_config_errors() {
+    let step = |id, skill, input| json!({"id": id, "skill": skill, "input": {"x": input}});
+    let steps = json!([
+        step("a", "cat", "{steps.b.output.x}"),
+        step("b", "cat", "{workflow.quartr}"),
+        step("c", "cta", "{steps.a.total}"),
+        step("d", "w", "{steps.a.output.totl}"),
+        {"id": "d", "skill": "cat", "branch": {"if": "steps.zzz.output.ok", "then": "skip"}},
+    ]);
+    let cat = json!({"name": "cat", "call": {"command": "cat"}, "output_schema": {"properties": {"total": {}}}});
+    let ran = Project::new(json!([cat, {"workflow": "w", "params": {"quarter": 1}, "steps": steps}]))
+        .run(&["validate"])
+        .await;
+    for wanted in [
+        "would make a cycle",
+        "did you mean `quarter`?",
+        "no skill `cta`",
+        "is no path",
+        "`w` is a workflow",
+        "did you mean `total`?",
+        "has this `id`",
+        "`steps.zzz.output` names no earlier step",
+    ] {
+        assert_has(&ran.stdout, wanted);
+    }
+    assert_eq!(ran.code, 2);
+}
+
+#[tokio::test]
+async fn nothing_is_sent_without_permission_and_whatever_was_made_is_removed() {
+    let (http, things, mut skills) = store().await;
+    let probe = async |skills: &[Value], more| Project::new(with_workflow(skills, more)).probe().await;
+    probe(&skills, json!({"allow_side_effects": false})).await.expect(
+        "life",
+        "skipped side_effects",
+        "allow_side_effects: true",
+    );
+    assert!(http.seen("create").is_empty());
+
+    http.answer("read", 500, json!({}));
+    probe(&skills, json!({"max_calls_per_day": 2})).await.expect("life", "fail error", "step `read` (read): HTTP 500");
+    skills[0]["output_schema"] = json!({"required": ["title"]});
+    probe(&skills, json!({})).await.expect("life", "fail schema", "step `create`");
+    assert_eq!((http.seen("create").len(), http.seen("read").len(), things.lock().unwrap().len()), (2, 1, 0));
+
+    http.answer("create", 503, json!({}));
+    probe(&skills, json!({})).await.expect("life", "fail error", "step `create`");
+    assert_eq!(http.seen("delete").len(), 2);
+}
+
+#[tokio::test]
+async fn a_stop_or_ctrl_c_skips_the_rest_and_still_cleans_up() {
+    let (http, things, mut skills) = store().await;
+    skills
+        .push(json!({"name": "nap", "interval": "1h", "call": {"command": ["sh", "-c", "sleep 60"]}, "timeout": "1m"}));
+    let steps = json!([{"id": "create", "skill": "create"}, {"id": "nap", "skill": "nap", "timeout": "2s"}, {"id": "never", "skill": "create"}]);
+    let project = Project::new(with_workflow(&skills, json!({"steps": steps})));
+    for (round, (arguments, signal)) in
+        [(&["run"][..], Signal::TERM), (&["probe", "life"], Signal::INT)].into_iter().enumerate()
+    {
+        let mut running = Running::start(&mut project.command(arguments));
+        until("a thing", async || things.lock().unwrap().len() == 1).await;
+        running.end(signal).await;
+        assert_eq!((things.lock().unwrap().len(), http.seen("create").len()), (0, round + 1));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_cleanup_is_retried_and_mailed_and_nothing_more_is_made_until_it_works() {
+    let ((http, things, skills), smtp) = (store().await, Smtp::start("starttls").await);
+    http.answer("delete", 503, json!({}));
+    let project = mailing(&smtp, with_workflow(&skills, json!({})), json!({}));
+    let daemon = project.start().await;
+    let mail = until_some("the mail", async || {
+        smtp.log("mail").into_iter().find(|mail| mail["subject"] == "life could not clean up")
+    })
+    .await;
+    assert_has(&mail["plain"], things.lock().unwrap().first().unwrap());
+    assert!(http.seen("delete").len() >= 4);
+    daemon.until_is("delete", "faulty").await;
+    daemon.stop().await;
+
+    let daemon = project.start().await;
+    http.until_called_again("delete", 3).await;
+    assert_eq!(http.seen("create").len(), 1);
+    allow_deletes(&http, &things);
+    daemon.until_is("life", "normal").await;
+    daemon.until_is("delete", "normal").await;
+    daemon.stop().await;
+    assert_eq!(things.lock().unwrap().len(), 0);
+}
+
+#[tokio::test]
+async fn steps_give_writing_skills_a_status_and_a_faulty_skill_with_its_own_probe_holds_the_workflow_back() {
+    let (http, _, mut skills) = store().await;
+    skills.push(http.skill("quota", json!({})));
+    let steps = json!([{"id": "quota", "skill": "quota"}, {"id": "create", "skill": "create"}]);
+    let project = Project::new(with_workflow(&skills, json!({"steps": steps})));
+    let daemon = project.start().await;
+    daemon.until_is("create", "normal").await;
+    assert_eq!(daemon.record("read").await["reason"], "side_effects");
+
+    http.answer("quota", 401, json!({}));
+    until("the block", async || {
+        daemon.record("life").await["message"].to_string().contains("it needs `quota`, which is faulty")
+    })
+    .await;
+    let is_held = |probes: Value| probes["probes"][0]["message"].to_string().contains("it was not run");
+    until("a run that is held back", async || {
+        is_held(project.run(&["history", "life", "--probes", "--json"]).await.json())
+    })
+    .await;
+    http.mend("quota");
+    daemon.until_is("life", "normal").await;
+
+    http.answer("create", 503, json!({}));
+    daemon.until_is("create", "faulty").await;
+    http.until_called_again("create", 3).await;
+    project.set_skills(&skills.into());
+    daemon.reload().await;
+    daemon.until_is("create", "unknown side_effects").await;
+}
