@@ -129,7 +129,7 @@ async fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Init(options) => init::run(&config, &options),
         Command::Validate(options) => validate::run(&config.path()?, &options),
         Command::Probe(options) => probe::run(&config, &options).await,
-        Command::Run => daemon::run(&config.path()?, stop_signal()?).await.map(|()| Exit::Fine),
+        Command::Run => daemon::run(&config.path()?, daemons_stop_signal()?).await.map(|()| Exit::Fine),
         Command::Status(options) => status::run(&config, &options).await,
         Command::History(options) => history::run(&config, options).await,
         Command::Watch(options) => watch::run(&config, &options).await,
@@ -212,8 +212,19 @@ fn load_settings(path: &Path) -> anyhow::Result<(Settings, crate::check::Redacto
     Ok((settings, redactor))
 }
 
-/// Cancelled by SIGTERM or Ctrl-C.
+/// For a command, which also ends in good order when its terminal is closed.
 fn stop_signal() -> std::io::Result<CancellationToken> {
+    let (stop, mut hangup) = (daemons_stop_signal()?, signal(SignalKind::hangup())?);
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        hangup.recv().await;
+        drop(guard);
+    });
+    Ok(stop)
+}
+
+/// Cancelled by SIGTERM or Ctrl-C.
+fn daemons_stop_signal() -> std::io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();

@@ -131,7 +131,8 @@ impl Bucket {
     }
 
     async fn audit(&mut self) -> Result<(), async_nats::Error> {
-        let now = self.store.status().await?.info;
+        // `Store::status` only repeats what it saw when it was opened.
+        let now = self.store.stream.get_info().await?;
         if now.created != self.opened.created || self.seen < self.expected {
             return Err("the bucket was replaced, or the watch fell behind".into());
         }

@@ -80,6 +80,8 @@ impl Client {
     ///
     /// Faulty skills are dropped. When no daemon is alive, those last seen faulty come last instead.
     pub fn rank<T: AsRef<str>>(&self, candidates: impl IntoIterator<Item = T>) -> Vec<T> {
+        // The iterator may call `pick`, which must not happen while the view is borrowed.
+        let candidates: Vec<_> = candidates.into_iter().collect();
         self.view.borrow().rank(candidates, Instant::now())
     }
 

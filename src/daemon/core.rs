@@ -68,8 +68,11 @@ impl Core {
         let previous = std::mem::replace(&mut self.prober, prober);
         let is_kept = |server: &Arc<McpServer>| self.prober.servers.values().any(|kept| Arc::ptr_eq(kept, server));
         for server in previous.servers.values().filter(|server| !is_kept(server)) {
-            let server = server.clone();
-            tokio::spawn(async move { server.close().await });
+            let (server, in_use) = (server.clone(), previous.in_use.clone());
+            tokio::spawn(async move {
+                drop(in_use.write().await);
+                server.close().await;
+            });
         }
         self.engine.handle_limits(settings.concurrency, settings.sampling);
         self.engine.handle_watch_limits(settings.watch_list);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::catalog::Work;
 use super::core::Core;
+use crate::check::{Observation, Verdict};
 use crate::engine::Pitch;
 use crate::spec::Plan;
 use crate::store::Write;
 use crate::text::short_hash;
-use crate::wire::{Advice, Change, ConcernKind, Reason};
+use crate::wire::{Advice, Change, ConcernKind, Reason, Severity};
 
 const QUOTED_CHARS: usize = 120;
 
@@ -37,11 +38,19 @@ impl Core {
         }
     }
 
-    pub fn compare_shapes(&mut self, now: i64, gray: &str) {
+    pub fn compare_shapes(&mut self, now: i64, gray: &str, observation: &Observation) {
         let learned = |id: &str| self.catalog.learned.get(id);
-        let active = self.catalog.skill(gray).and_then(|skill| learned(&skill.plan.rollout.as_ref()?.of));
-        let breaks =
-            active.zip(learned(gray)).and_then(|(active, gray)| active.lock().memory.breaks_in(&gray.lock().memory));
+        let Some(active) = self.catalog.skill(gray).and_then(|skill| Some(&skill.plan.rollout.as_ref()?.of)) else {
+            return;
+        };
+        let mut breaks = learned(active)
+            .zip(learned(gray))
+            .and_then(|(active, gray)| active.lock().memory.breaks_in(&gray.lock().memory));
+        // What it has learned stays as it was while it drifts.
+        if matches!(observation.verdict, Verdict::Drift(_)) && !self.engine.is_drifting(active) {
+            let drifted = observation.changes.iter().filter(|change| change.severity == Severity::Breaking);
+            breaks.iter_mut().for_each(|breaks| breaks.extend(drifted.clone().cloned()));
+        }
         let line = |change: &Change| self.prober.redactor.line(&format!("{}: {}", change.path, change.message), 200);
         self.engine.handle_shapes(now, gray, breaks.map(|breaks| breaks.iter().take(5).map(line).collect()));
     }

@@ -102,7 +102,7 @@ impl Core {
             }
         }
         if is_gray {
-            self.compare_shapes(now, &id);
+            self.compare_shapes(now, &id, &observation);
         }
         if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
             && let Some(difference) = self.catalog.take_listing(&source, &listing, now)

@@ -129,6 +129,7 @@ impl Engine {
             self.tell_workflows_of(now, key);
         }
         self.update_trial(now, key, |_| false);
+        self.wake_workflows_of(now, key);
         if let Some(Role::Workflow(steps)) = old.map(|old| &old.role) {
             self.drop_orphaned_evidence(now, steps);
         }

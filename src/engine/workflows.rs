@@ -1,7 +1,7 @@
 //! How a workflow and the skills of its steps bear on each other.
 
 use super::health::Health;
-use super::{Engine, Key};
+use super::{Activity, Engine, Key, Occasion};
 use crate::check::{Failure, Observation};
 use crate::spec::Role;
 use crate::wire::{Reason, Status};
@@ -48,6 +48,18 @@ impl Engine {
         for workflow in callers.into_iter().flatten() {
             self.follow_server(now, workflow);
             self.settle(now, workflow, false);
+        }
+    }
+
+    /// One that could not start before this skill was listed does not wait out its interval.
+    pub(super) fn wake_workflows_of(&mut self, now: i64, key: Key) {
+        let callers = self.entries.get(&key).and_then(|entry| self.workflows.get(&entry.plan.id)).cloned();
+        for workflow in callers.into_iter().flatten() {
+            let entry = &self.entries[&workflow];
+            let was_waiting = matches!(entry.state.health.obstacle(), Some(Reason::Inconclusive | Reason::Pending));
+            if was_waiting && entry.activity == Activity::Idle {
+                self.set_due(workflow, now, Occasion::Routine);
+            }
         }
     }
 

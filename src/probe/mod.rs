@@ -113,6 +113,8 @@ pub struct Prober {
     pub connectivity: Arc<Connectivity>,
     /// Once it is cancelled, workflows go straight to their cleanup.
     pub stop: CancellationToken,
+    /// Read for as long as a workflow runs, and written to close a server that a reload has replaced.
+    pub in_use: Arc<tokio::sync::RwLock<()>>,
     budget: Arc<Budget>,
 }
 
@@ -126,6 +128,7 @@ impl Prober {
             servers: HashMap::new(),
             connectivity: Arc::default(),
             stop: CancellationToken::new(),
+            in_use: Arc::default(),
             budget: Arc::new(budget),
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Prober, SharedLearning};
 use crate::check::{self, Blame, Detail, Fault, Observation, Verdict};
 use crate::spec::workflow::{Step, Workflow, keys_of};
-use crate::spec::{Case, Hold, Skill};
+use crate::spec::{Case, Hold, Skill, is_credential_field};
 use crate::wire::Reason;
 
 const CLEANUP_WAITS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
@@ -30,9 +30,11 @@ pub struct Aftermath {
 #[serde(default)]
 pub struct Leftover {
     step: String,
+    /// Of the step's input and of where it is sent. An id from one place must not be removed from another.
+    definition: [u32; 2],
     /// `None` if they did not resolve.
     pub params: Option<Value>,
-    /// An attempt failed without a clear no, so "not found" would mean that it worked.
+    /// It may never have been made, or an attempt failed without a clear no. "Not found" is then as good as done.
     may_be_gone: bool,
 }
 
@@ -50,6 +52,7 @@ struct Run<'a> {
     /// Passed over by a branch, or for want of a step that was.
     skipped: BTreeSet<&'a str>,
     latency: Duration,
+    has_called: bool,
     trace: Trace,
     aftermath: Aftermath,
 }
@@ -80,8 +83,10 @@ impl Prober {
             aftermath,
             skipped: BTreeSet::new(),
             latency: Duration::ZERO,
+            has_called: false,
             trace: Trace::default(),
         };
+        let _servers_in_use = self.in_use.read().await;
         let result = run.all(steps.split_at(workflow.steps.len())).await;
         learned.lock().aftermath = std::mem::take(&mut run.aftermath);
 
@@ -119,13 +124,20 @@ fn callable<'a>(
         Some(own) => return Err(hold(own.reason, &format!("is not called: {}", own.message))),
         None => {}
     }
-    if skill.plan.writes && !workflow.may_write {
+    // The user has vouched for a skill of their own by writing it, but not for a tool that a server lists.
+    let is_doubtful =
+        !skill.home.is_empty() && skill.plan.hold.as_ref().is_some_and(|own| own.reason == Reason::SideEffects);
+    if (skill.plan.writes || is_doubtful) && !workflow.may_write {
         return Err(hold(
             Reason::SideEffects,
-            "writes, so the workflow is not run; to allow that, add `allow_side_effects: true` to it",
+            "may write, so the workflow is not run; to allow that, add `allow_side_effects: true` to it",
         ));
     }
     Ok(skill)
+}
+
+fn is_not_found(fault: &Fault) -> bool {
+    matches!(fault.status, Some(404 | 410))
 }
 
 type Steps<'a, 'b> = &'b [(&'a Step, &'a Skill)];
@@ -135,7 +147,7 @@ impl<'a> Run<'a> {
         self.remove_leftovers(cleanup).await?;
         let mut result = Ok(());
         for (step, skill) in steps {
-            result = match self.params_for(step) {
+            result = match self.params_for(step, false) {
                 _ if self.prober.stop.is_cancelled() => Err(Fault::ours("skillwatch is stopping")),
                 Ok(Some(params)) => self.send(step, skill, params, false).await,
                 not_sent => not_sent.map(drop),
@@ -147,8 +159,8 @@ impl<'a> Run<'a> {
         }
         let result = result.and_then(|()| self.check_outputs());
         let mut failures = Vec::new();
-        for (step, skill) in cleanup {
-            failures.extend(self.clean_up(step, skill).await.err());
+        for (step, skill) in if self.has_called { cleanup } else { &[] } {
+            failures.extend(self.clean_up(step, skill, result.is_err()).await.err());
         }
         let messages: Vec<_> = failures.iter().map(|fault| fault.message(&self.prober.redactor)).collect();
         self.trace.failed_cleanup = (!failures.is_empty()).then(|| messages.join("; "));
@@ -171,10 +183,12 @@ impl<'a> Run<'a> {
     }
 
     /// `None` if the step is to be skipped.
-    fn params_for(&mut self, step: &'a Step) -> Result<Option<Value>, Fault> {
+    fn params_for(&mut self, step: &'a Step, is_cleanup: bool) -> Result<Option<Value>, Fault> {
         let is_skipped =
             |reference: &String| matches!(keys_of(reference)[..], ["steps", id, ..] if self.skipped.contains(id));
         let skips = match step.branch.as_ref().map(|branch| check::rules::holds(&branch.condition.0, &self.scope)) {
+            // A cleanup is made if it is of what this run was given an id for, and never on a guess.
+            Some(Err(_)) if is_cleanup => !step.references().iter().any(|reference| reference.starts_with("steps")),
             Some(Err(_)) if step.conditions_references().iter().any(is_skipped) => true,
             holds => holds.transpose()?.unwrap_or(false),
         };
@@ -184,7 +198,16 @@ impl<'a> Run<'a> {
         }
         let unresolved =
             |reference| Fault::new(Reason::Schema, format!("it was not sent, as `{reference}` has no value"));
-        step.params(&self.scope).map(Some).map_err(unresolved)
+        // Under another name or in a URL, nothing would show that it is one.
+        for reference in step
+            .references()
+            .iter()
+            .filter(|reference| keys_of(reference).last().is_some_and(|key| is_credential_field(key)))
+        {
+            let secret = self.scope.pointer(&format!("/{}", keys_of(reference).join("/"))).and_then(Value::as_str);
+            secret.into_iter().for_each(|secret| self.prober.redactor.learn_token(secret));
+        }
+        step.params(&self.scope, is_cleanup).map(Some).map_err(unresolved)
     }
 
     async fn send(&mut self, step: &Step, skill: &Skill, params: Value, is_cleanup: bool) -> Result<(), Fault> {
@@ -199,6 +222,7 @@ impl<'a> Run<'a> {
         if let Ok(output) = answer {
             self.scope["steps"][&step.id] = json!({"output": output.value()});
         }
+        self.has_called |= !is_cleanup && answer.err().is_none_or(|fault| fault.blame != Blame::Monitor);
         self.latency += if is_cleanup { Duration::ZERO } else { attempt.timed.latency };
         let result = check::judge(&skill, &Case::default(), &attempt.params, answer, attempt.status, redactor);
         let verdict = match &result {
@@ -209,7 +233,7 @@ impl<'a> Run<'a> {
             Err(fault)
                 if fault.blame == Blame::Refusal
                     && fault.reason == Reason::Error
-                    && (is_cleanup || !self.aftermath.passed_steps.contains(&step.id)) =>
+                    && ((is_cleanup && is_not_found(fault)) || !self.aftermath.passed_steps.contains(&step.id)) =>
             {
                 return result;
             }
@@ -219,22 +243,24 @@ impl<'a> Run<'a> {
         self.trace.evidence.pop_if(|(id, _)| is_cleanup && *id == skill.plan.id);
         let latency_ms = Some(attempt.timed.latency.as_secs_f64() * 1e3);
         self.trace.evidence.push((skill.plan.id.clone(), Observation { latency_ms, ..verdict.into() }));
-        // It has done its work, whatever its answer looked like.
-        if is_cleanup && answer.is_ok() { Ok(()) } else { result }
+        result
     }
 
-    async fn clean_up(&mut self, step: &'a Step, skill: &Skill) -> Result<(), Fault> {
-        let mut leftover = Leftover { step: step.id.clone(), ..Leftover::default() };
+    async fn clean_up(&mut self, step: &'a Step, skill: &Skill, has_failed: bool) -> Result<(), Fault> {
+        let mut leftover = Leftover {
+            step: step.id.clone(),
+            definition: [step.input_hash(), skill.call_hash],
+            params: None,
+            may_be_gone: has_failed,
+        };
         let has_answered = |reference: &String| {
             matches!(keys_of(reference)[..], ["steps", id, ..] if self.scope["steps"].get(id).is_some())
                 || reference.starts_with("workflow")
         };
         let has_its_sources = step.references().iter().all(has_answered);
-        let could_be_decided = step.conditions_references().iter().all(has_answered);
-        let prepared = match self.params_for(step) {
+        let prepared = match self.params_for(step, true) {
             // A step that gave no answer has, as far as can be known, made nothing.
             Err(_) if !has_its_sources => return Ok(()),
-            Err(_) if !could_be_decided => Ok(step.params(&self.scope).ok()),
             prepared => prepared,
         };
         let mut result = prepared.map(|params| leftover.params = params);
@@ -255,9 +281,11 @@ impl<'a> Run<'a> {
     }
 
     async fn try_to_remove(&mut self, step: &Step, skill: &Skill, leftover: &mut Leftover) -> Result<(), Fault> {
-        let params = leftover.params.clone().ok_or_else(|| Fault::new(Reason::Schema, "it cannot be sent"))?;
+        let params = leftover.params.clone().ok_or_else(|| {
+            Fault::new(Reason::Schema, format!("it cannot be sent, for want of {}", step.references().join(" and ")))
+        })?;
         match self.send(step, skill, params, true).await {
-            Err(fault) if leftover.may_be_gone && matches!(fault.status, Some(404 | 410)) => Ok(()),
+            Err(fault) if leftover.may_be_gone && is_not_found(&fault) => Ok(()),
             result => result.inspect_err(|fault| leftover.may_be_gone |= fault.blame != Blame::Refusal),
         }
     }
@@ -272,7 +300,11 @@ impl<'a> Run<'a> {
     async fn remove_leftovers(&mut self, cleanup: Steps<'a, '_>) -> Result<(), Fault> {
         let mut result = Ok(());
         for mut leftover in std::mem::take(&mut self.aftermath.leftovers) {
-            let Some((step, skill)) = cleanup.iter().find(|(step, _)| step.id == leftover.step) else { continue };
+            let Some((step, skill)) = cleanup.iter().find(|(step, skill)| {
+                step.id == leftover.step && [step.input_hash(), skill.call_hash] == leftover.definition
+            }) else {
+                continue;
+            };
             if let Err(fault) = self.try_to_remove(step, skill, &mut leftover).await {
                 result = Err(self
                     .describe(fault, &leftover)

@@ -225,6 +225,7 @@ impl Writer {
 
 /// Also whether the bucket is empty.
 async fn mark_of(bucket: &kv::Store) -> Result<(Mark, bool)> {
-    let info = bucket.status().await?.info;
+    // `Store::status` only repeats what it saw when it was opened.
+    let info = bucket.stream.get_info().await?;
     Ok(((info.created, info.state.last_sequence), info.state.messages == 0))
 }

@@ -9,6 +9,7 @@ use super::problem::{Place, near_miss, suggest};
 use super::skill::name_mistake;
 use super::vars::Surroundings;
 use super::{Findings, yaml};
+use crate::wire::Lifecycle;
 
 const MANIFEST_SIGNS: [&str; 6] = ["name", "workflow", "call", "skill", "function", "fingerprint"];
 
@@ -59,7 +60,10 @@ impl ProbeFiles {
         for fingerprint in std::mem::take(&mut self.fingerprints) {
             self.attach(fingerprint, findings);
         }
-        self.manifests.sort_by_key(|written| written.manifest.lifecycle());
+        // Switching the active version off must not hand all its callers to a gray one.
+        let is_on_trial =
+            |written: &Written| matches!(written.manifest.lifecycle(), Lifecycle::Gray | Lifecycle::Draft);
+        self.manifests.sort_by_key(|written| (is_on_trial(written), written.manifest.lifecycle()));
         let mut taken = HashMap::<String, (Place, Option<String>)>::new();
         let mut named = Vec::with_capacity(self.manifests.len());
         for written in self.manifests {

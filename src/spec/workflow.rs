@@ -79,13 +79,14 @@ pub fn keys_of(reference: &str) -> Vec<&str> {
 
 impl Step {
     /// `scope` is `{"workflow": params, "steps": {id: {"output": …}}}`. `Err` is the first reference that leads nowhere.
-    pub fn params(&self, scope: &Value) -> Result<Value, String> {
+    pub fn params(&self, scope: &Value, is_cleanup: bool) -> Result<Value, String> {
         self.fill(&mut |reference| {
             let found = keys_of(reference)
                 .into_iter()
                 .try_fold(scope, |value, key| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?)));
-            // A null or an empty id could turn the removal of one thing into that of all.
-            found.filter(|value| !value.is_null() && (*value != "" || reference.starts_with("workflow"))).cloned()
+            // An empty id or filter could turn the removal of one thing into that of all.
+            let is_blank = |value: &Value| value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
+            found.filter(|value| !(is_blank(value) || is_cleanup && [json!([]), json!({})].contains(value))).cloned()
         })
     }
 
@@ -229,9 +230,19 @@ impl Workflow {
 }
 
 impl Step {
+    /// Changes when what it sends is written differently.
+    pub fn input_hash(&self) -> u32 {
+        crate::text::short_hash(&json!([self.skill, self.input, self.input_mapping]).to_string())
+    }
+
     fn mistake(&self, earlier: &[&str]) -> Option<String> {
+        let input = self.input.as_ref().map(Value::to_string).unwrap_or_default();
+        let is_wrapped = PLACEHOLDER.find_iter(&input).any(|found| input[..found.start()].ends_with(['$', '{']));
+        let filled = self.fill(&mut |_| Some(Value::Null)).unwrap_or_default().to_string();
+        let has_stray_path = earlier.iter().any(|id| filled.contains(&format!("{id}.output")));
         let is_word = !self.id.is_empty() && self.id.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
         let rules = [
+            (is_wrapped || has_stray_path, "write a placeholder in one pair of braces, like {steps.fetch.output.id}"),
             (!is_word, "write an `id` of letters, digits, _ and -"),
             (earlier.contains(&self.id.as_str()), "an earlier step has this `id`; rename one"),
             (self.input.is_some() && !self.input_mapping.is_empty(), "keep either `input` or `input_mapping`"),
@@ -251,8 +262,8 @@ mod tests {
 
     fn params(input: Value) -> Result<Value, String> {
         let step: Step = serde_json::from_value(json!({"id": "a", "skill": "a", "input": input})).unwrap();
-        let output = json!({"total": 7, "items": [{"id": "{workflow.key}"}], "gone": null, "blank": ""});
-        step.params(&json!({"workflow": {"key": "secret", "季度": "Q1"}, "steps": {"get": {"output": output}}}))
+        let output = json!({"total": 7, "items": [{"id": "{workflow.key}"}], "gone": null, "blank": " ", "none": []});
+        step.params(&json!({"workflow": {"key": "secret", "季度": "Q1"}, "steps": {"get": {"output": output}}}), true)
     }
 
     #[test]
@@ -264,7 +275,7 @@ mod tests {
     #[test]
     fn an_output_is_never_taken_for_a_placeholder_and_nothing_is_no_value() {
         assert_eq!(params(json!({"id": "-{steps.get.output.items[0].id}"})), Ok(json!({"id": "-{workflow.key}"})));
-        for field in ["gone", "blank", "missing", "items.1"] {
+        for field in ["gone", "blank", "none", "missing", "items.1"] {
             assert_eq!(
                 params(json!({"id": format!("{{steps.get.output.{field}}}")})),
                 Err(format!("steps.get.output.{field}"))

@@ -127,6 +127,18 @@ async fn a_gray_version_that_drops_a_field_is_rolled_back_and_an_equal_one_is_pr
     })
     .await;
     assert_has(project.run(&["status", "s@2"]).await.stdout, "shape worse: /output/ok: the field is gone");
+    http.answer("v3", 200, json!({"ok": "yes"}));
+    until("a change in mid-trial to count", async || daemon.record("s@3").await["gray"]["verdict"] == "roll_back")
+        .await;
+
+    let mut skills = versions(&http, "10%");
+    skills[0]["status"] = "disabled".into();
+    project.set_skills(&skills);
+    daemon.reload().await;
+    assert_eq!(
+        [&daemon.record("s").await["version"], &daemon.record("s@2").await["gray"]["verdict"]],
+        ["1", "roll_back"]
+    );
 }
 
 #[test]

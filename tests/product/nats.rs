@@ -92,8 +92,20 @@ async fn a_bucket_that_is_deleted_or_tampered_with_is_rebuilt() {
     until_routers_rank(&routers, &["a"]).await;
 
     let jetstream = jetstream::new(connection.clone());
+    let revision =
+        async |name, key| jetstream.get_key_value(name).await.unwrap().entry(key).await.unwrap().unwrap().revision;
+    let node =
+        bucket_record(&connection, "b").await.unwrap()["node"].as_str().map(skillwatch::wire::encode_key).unwrap();
+    let (written, beats) = (revision("skillwatch_status", "b").await, revision("skillwatch_nodes", &node).await);
+    until("two heartbeats", async || revision("skillwatch_nodes", &node).await >= beats + 2).await;
+    assert_eq!(revision("skillwatch_status", "b").await, written, "a bucket that is in order is left alone");
     jetstream.get_key_value("skillwatch_status").await.unwrap().delete("a").await.unwrap();
     until("the key to come back", async || bucket_record(&connection, "a").await.is_some()).await;
+    // A watch that goes on from this revision would skip all of the new bucket.
+    let bucket = jetstream.get_key_value("skillwatch_status").await.unwrap();
+    for _ in 0..200 {
+        bucket.delete("other").await.unwrap();
+    }
     jetstream.delete_key_value("skillwatch_status").await.unwrap();
     http.answer("a", 500, json!({}));
     http.mend("b");

@@ -82,6 +82,8 @@ async fn bad_references_are_config_errors() {
         step("a", "cat", "{steps.b.output.x}"),
         step("b", "cat", "{workflow.quartr}"),
         step("c", "cta", "{steps.a.total}"),
+        step("e", "cat", "{{steps.a.output.total}}"),
+        step("f", "cat", "steps.a.output.total"),
         step("d", "w", "{steps.a.output.totl}"),
         {"id": "d", "skill": "cat", "branch": {"if": "steps.zzz.output.ok", "then": "skip"}},
     ]);
@@ -97,6 +99,8 @@ async fn bad_references_are_config_errors() {
         "`w` is a workflow",
         "did you mean `total`?",
         "has this `id`",
+        "`e`: write a placeholder",
+        "`f`: write a placeholder",
         "`steps.zzz.output` names no earlier step",
     ] {
         assert_has(&ran.stdout, wanted);
@@ -134,7 +138,9 @@ async fn a_stop_or_ctrl_c_skips_the_rest_and_still_cleans_up() {
     let steps = json!([{"id": "create", "skill": "create"}, {"id": "nap", "skill": "nap", "timeout": "2s"}, {"id": "never", "skill": "create"}]);
     let project = Project::new(with_workflow(&skills, json!({"steps": steps})));
     for (round, (arguments, signal)) in
-        [(&["run"][..], Signal::TERM), (&["probe", "life"], Signal::INT)].into_iter().enumerate()
+        [(&["run"][..], Signal::TERM), (&["probe", "life"], Signal::INT), (&["probe", "life"], Signal::HUP)]
+            .into_iter()
+            .enumerate()
     {
         let mut running = Running::start(&mut project.command(arguments));
         until("a thing", async || things.lock().unwrap().len() == 1).await;
@@ -197,4 +203,62 @@ async fn steps_give_writing_skills_a_status_and_a_faulty_skill_with_its_own_prob
     project.set_skills(&skills.into());
     daemon.reload().await;
     daemon.until_is("create", "unknown side_effects").await;
+}
+
+#[tokio::test]
+async fn a_cleanup_is_never_sent_on_a_guess_and_a_credential_in_it_stays_hidden() {
+    let (http, _, skills) = store().await;
+    let probe = async |more| Project::new(with_workflow(&skills, more)).run(&["probe", "life", "--json", "-v"]).await;
+    let by_name = |id: &str| json!({"id": "delete", "skill": "delete", "input": {"id": id}});
+    let mut guarded = by_name("shared");
+    guarded["branch"] = json!({"if": "steps.read.output.exists", "then": "skip"});
+    http.answer("read", 503, json!({}));
+    probe(json!({"cleanup": [guarded]})).await.expect("life", "fail error", "step `read`");
+    probe(json!({"cleanup": [by_name("{workflow.name}")], "params": {"name": ""}})).await.expect(
+        "life",
+        "fail schema",
+        "was not sent",
+    );
+    assert!(http.seen("delete").is_empty());
+
+    http.mend("read");
+    http.answer("create", 200, json!({"id": 1, "access_token": "opaque-session-value"}));
+    let ran = probe(json!({"cleanup": [by_name("{steps.create.output.access_token}")]})).await;
+    ran.expect("life", "fail error", "cleanup step `delete`");
+    assert!(!ran.stdout.contains("opaque-session-value"), "{}", ran.stdout);
+}
+
+#[tokio::test]
+async fn what_was_left_at_one_address_is_not_removed_from_another() {
+    let ((staging, _, before), (production, _, after)) = (store().await, store().await);
+    staging.answer("delete", 503, json!({}));
+    let project = Project::new(with_workflow(&before, json!({})));
+    let daemon = project.start().await;
+    daemon.until_it_says("could not clean up").await;
+    project.set_skills(&with_workflow(&after, json!({})));
+    daemon.reload().await;
+    production.until_called_again("create", 2).await;
+    assert!(production.seen("delete").iter().all(|seen| seen.uri != staging.seen("delete")[0].uri));
+}
+
+#[tokio::test]
+async fn mcp_tools_are_steps_from_the_first_listing_on_and_across_a_reload_of_their_server() {
+    let project = Project::empty();
+    project.write("data/note.txt", "text");
+    let (note, moved) = (project.path("data/note.txt"), project.path("data/moved.txt"));
+    let mv = |id, from: &std::path::Path, to: &std::path::Path| json!({"id": id, "skill": "files/move_file", "input": {"source": from, "destination": to}});
+    let wait = json!({"name": "wait", "interval": "1h", "call": {"command": ["sh", "-c", "until [ -e ../go ]; do sleep 0.1; done; echo {}"]}, "timeout": "1m"});
+    let steps = json!([mv("away", &note, &moved), {"id": "wait", "skill": "wait"}]);
+    project.set_skills(&json!([wait, {"workflow": "w", "interval": "1h", "allow_side_effects": true, "steps": steps, "cleanup": [mv("back", &moved, &note)]}]));
+    let configure = |release| {
+        let server = json!({"command": [crate::published::node_server("filesystem"), project.path("data")], "env": {"RELEASE": release}});
+        project.configure(json!({"servers": {"files": server}, "defaults": {}}));
+    };
+    configure("1");
+    let daemon = project.start().await;
+    until("the first step", async || moved.exists()).await;
+    configure("2");
+    daemon.reload().await;
+    project.write("go", "");
+    until("the cleanup", async || note.exists()).await;
 }
