@@ -2,6 +2,7 @@
 # boot_copy.sh FOLDER SCRIPT: boots an overlay of this machine, and runs SCRIPT there with the repository at /opt/repository.
 # Run it as root in a mount namespace of its own. All changes go to memory.
 set -euo pipefail
+umask 022
 
 mount -t tmpfs tmpfs "$1"
 root=$1/root

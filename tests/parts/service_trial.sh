@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
 # Follows docs/production.md on a booted, throwaway machine, and uses the service as an operator and as a stranger.
 set -euxo pipefail
-parts=$PWD/target/parts
+# A copy that the service's user can read, whoever owns the checkout.
+parts=/opt/parts
+mkdir "$parts"
+cp -r target/parts/{bin,node,service} "$parts"
+chmod -R a+rX "$parts"
 export USER=operator-1
 
 sudo() { "$@"; }
-as() { runuser -u "$1" -- "${@:2}"; }
+as() (cd / && runuser -u "$1" -- "${@:2}")
 # Runs the n-th shell block of the page.
 follow_docs() { eval "$(awk -v n="$1" '/^```/ { on = $0 == "```sh" && ++seen == n; next } on' docs/production.md)"; }
 until_true() {
