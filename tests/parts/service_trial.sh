@@ -4,7 +4,7 @@ set -euxo pipefail
 # A copy that the service's user can read, whoever owns the checkout.
 parts=/opt/parts
 mkdir "$parts"
-cp -r target/parts/{bin,node,service} "$parts"
+cp -R target/parts/{bin,node,service} "$parts"
 chmod -R a+rX "$parts"
 export USER=operator-1
 
