@@ -127,6 +127,8 @@ async fn a_gray_version_that_drops_a_field_is_rolled_back_and_an_equal_one_is_pr
     })
     .await;
     assert_has(project.run(&["status", "s@2"]).await.stdout, "shape worse: /output/ok: the field is gone");
+    // Until its baseline is learned, another type would only widen that.
+    http.until_called_again("v3", 25).await;
     http.answer("v3", 200, json!({"ok": "yes"}));
     until("a change in mid-trial to count", async || daemon.record("s@3").await["gray"]["verdict"] == "roll_back")
         .await;
