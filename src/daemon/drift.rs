@@ -49,7 +49,7 @@ impl Core {
         // What it has learned stays as it was while it drifts.
         if matches!(observation.verdict, Verdict::Drift(_)) && !self.engine.is_drifting(active) {
             let drifted = observation.changes.iter().filter(|change| change.severity == Severity::Breaking);
-            breaks.iter_mut().for_each(|breaks| breaks.extend(drifted.clone().cloned()));
+            drifted.for_each(|change| breaks.get_or_insert_default().push(change.clone()));
         }
         let line = |change: &Change| self.prober.redactor.line(&format!("{}: {}", change.path, change.message), 200);
         self.engine.handle_shapes(now, gray, breaks.map(|breaks| breaks.iter().take(5).map(line).collect()));
