@@ -211,7 +211,7 @@ impl Core {
     }
 
     pub fn carry_out_effects(&mut self) {
-        let (now, mut has_findings) = (self.clock.now(), false);
+        let (now, mut has_findings, mut changed) = (self.clock.now(), false, Vec::new());
         while let Some(effect) = self.engine.poll_effect() {
             self.publisher.publish(&effect);
             self.feed_effect(&effect);
@@ -222,12 +222,11 @@ impl Core {
                     // The first record after a start repeats what was stored.
                     if record.since == record.at && record.previous.is_some() {
                         log_change(&record);
-                        let (skill, is_fault) = (record.skill.clone(), record.status >= Status::Degraded);
-                        self.store.write(Write::Status(Box::new(record)));
-                        self.save_state(&skill);
-                        if is_fault {
-                            self.suspect_dependencies(now, &skill);
+                        if record.status >= Status::Degraded {
+                            self.suspect_dependencies(now, &record.skill);
                         }
+                        changed.push(record.skill.clone());
+                        self.store.write(Write::Status(Box::new(record)));
                     }
                 }
                 Effect::Refresh(record) => self.alerting.policy.handle_record(now, &record),
@@ -237,22 +236,22 @@ impl Core {
                     tracing::info!(skill, "{skill} changed: {what}");
                     self.alerting.policy.handle_drift(now, &drift);
                     self.store.write(Write::Drift(Box::new(drift)));
-                    self.save_state(&skill);
+                    changed.push(skill);
                 }
                 Effect::Concern(id, concern) => {
                     tracing::warn!(skill = &*id, "{id} {}: {}", alert::headline(concern.kind, true), concern.message);
                     self.alerting.policy.handle_concern(now, &id, concern);
-                    self.save_state(&id);
+                    changed.push(id.to_string());
                 }
                 Effect::Unwatched(record) => self.store.write(Write::Status(Box::new(record))),
                 Effect::Removed(id) => self.alerting.policy.handle_removal(now, &id),
             }
         }
-        // Once the skill's state is stored they do not come up again, so they cannot wait for the tick.
+        // Once the skill's state is stored they do not come up again, so they are stored first.
         if has_findings {
             self.post(&[]);
-            self.store.flush();
         }
+        changed.iter().for_each(|skill| self.save_state(skill));
     }
 
     fn queue_state(&self, id: &str) {
