@@ -50,6 +50,12 @@ pub struct Downtime {
     pub watched_ms: i64,
 }
 
+impl Downtime {
+    pub fn availability(self) -> f64 {
+        1.0 - self.faulty_ms as f64 / self.watched_ms.max(1) as f64
+    }
+}
+
 /// Numbers the letters of one run.
 pub struct Serial {
     pub run: u64,

@@ -207,7 +207,7 @@ impl Policy {
             return None;
         }
         self.told.last_digest = Some(now);
-        // A due digest is stored with its mail, so that a crash in between does not lose it.
+        // A due digest is stored with its mail, a tick later.
         self.is_unsaved |= last.is_none();
         last
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::DateTime;
 use serde_json::{Value, json};
 
-use super::{Item, Kind, Letter, Stationery, wording};
+use super::{Downtime, Item, Kind, Letter, Stationery, wording};
 use crate::spec::is_web_url;
 use crate::text::one_line;
 use crate::wire::{Reason, Status};
@@ -68,7 +68,7 @@ impl View<'_> {
                 "runbook": profile.runbook,
                 "changes": trouble.changes,
                 "watch_list": concerns,
-                "availability": downtime.map(|down| 1.0 - down.faulty_ms as f64 / down.watched_ms.max(1) as f64),
+                "availability": downtime.map(Downtime::availability),
             })
         };
         json!({
@@ -130,8 +130,6 @@ impl View<'_> {
     fn skill(&self, item: &Item, first: &Item) -> Value {
         let words = |item: &Item| item.trouble.message.replace(char::is_numeric, "");
         let Item { skill, profile, trouble, concerns, downtime } = item;
-        let share =
-            |ms: i64, of_ms: i64| format!("{:.2}%", (1e4 * (1.0 - ms as f64 / of_ms.max(1) as f64)).floor() / 100.0);
         let some_span = |ms: i64| (ms > 0).then(|| wording::span(ms));
         json!({
             "name": skill,
@@ -149,7 +147,7 @@ impl View<'_> {
             "has_recovered": trouble.ending.map(|end| end.has_recovered),
             "ended": trouble.ending.map(|end| self.time(end.at)),
             "lasted": trouble.ending.map(|end| wording::span(end.at - trouble.since)),
-            "availability": downtime.map(|down| share(down.faulty_ms, down.watched_ms)),
+            "availability": downtime.map(|down| format!("{:.2}%", (1e4 * down.availability()).floor() / 100.0)),
             "faulty_for": downtime.and_then(|down| some_span(down.faulty_ms)),
             "degraded_for": downtime.and_then(|down| some_span(down.degraded_ms)),
             "status_command": self.stationery.command("status", Some(skill)),

@@ -1,6 +1,5 @@
 //! One mail to one webhook, and the heartbeat.
 
-use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use reqwest::Method;
@@ -21,18 +20,12 @@ pub async fn send(web: &Web, hook: &Webhook, mail: &Mail) -> Result<String, Send
         WebhookFormat::Json => mail.json.to_string(),
         WebhookFormat::Slack => for_slack(mail).to_string(),
     };
-    call(web, &hook.url, &hook.headers, Some(body)).await
+    let headers = hook.header_map().ok_or(SendError::refusal("its `headers` cannot be sent in HTTP"))?;
+    call(web, &hook.url, headers, Some(body)).await
 }
 
 /// A POST with `json`, and else a GET.
-pub async fn call(
-    web: &Web,
-    url: &str,
-    headers: &BTreeMap<String, String>,
-    json: Option<String>,
-) -> Result<String, SendError> {
-    let mut headers =
-        HeaderMap::try_from(&headers.clone().into_iter().collect::<HashMap<_, _>>()).map_err(SendError::refusal)?;
+pub async fn call(web: &Web, url: &str, mut headers: HeaderMap, json: Option<String>) -> Result<String, SendError> {
     if json.is_some() {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     }

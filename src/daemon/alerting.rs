@@ -1,6 +1,5 @@
 //! Feeds the alert policy, and hands what it writes to the outbox.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures_util::FutureExt;
@@ -59,7 +58,7 @@ impl Core {
 
     /// A fault may come from a dependency that has not been probed since.
     pub fn suspect_dependencies(&mut self, now: i64, skill: &str) {
-        if let Some(Work::Skill(skill, _)) = self.catalog.work.get(skill) {
+        if let Some(skill) = self.catalog.skill(skill) {
             skill.depends_on.iter().for_each(|dependency| self.engine.handle_suspicion(now, dependency));
         }
     }
@@ -114,7 +113,7 @@ impl Core {
             let web = web.clone();
             *last_heartbeat = Some(std::time::Instant::now());
             heartbeats.spawn(async move {
-                alert::call(&web, &heartbeat.url, &BTreeMap::new(), None)
+                alert::call(&web, &heartbeat.url, Default::default(), None)
                     .map(|sent| sent.map_err(|error| error.message))
                     .await
             });

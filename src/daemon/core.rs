@@ -94,7 +94,6 @@ impl Core {
             self.store.write(Write::Status(Box::new(last)));
             self.store.write(Write::Forget(id.into()));
         }
-        self.prune_history();
     }
 
     /// Time in which the daemon was frozen or the machine slept is a gap in the history, like time between two runs.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::catalog::Work;
 use super::core::Core;
 use crate::check::{Observation, Verdict};
 use crate::engine::Pitch;
@@ -16,10 +15,10 @@ const QUOTED_CHARS: usize = 120;
 impl Core {
     /// Holds a skill's declaration to its pin or its baseline.
     pub fn review_contract(&mut self, id: &Arc<str>) {
-        let Some(Work::Skill(skill, _)) = self.catalog.work.get(id) else { return };
+        let Some(skill) = self.catalog.skill(id).cloned() else { return };
         let (pin, learned) =
             (self.catalog.registry.lock.skills.get(&**id), self.catalog.learned.entry(id.clone()).or_default());
-        let review = learned.lock().memory.review_contract(skill, pin, &self.prober.redactor);
+        let review = learned.lock().memory.review_contract(&skill, pin, &self.prober.redactor);
         let is_unknown =
             skill.plan.hold.as_ref().is_some_and(|hold| matches!(hold.reason, Reason::Pending | Reason::Inconclusive));
         if !is_unknown {
@@ -67,7 +66,7 @@ impl Core {
     fn accept_one(&mut self, plan: &Plan) -> Result<&'static str, &'static str> {
         let (id, now) = (&plan.id, self.clock.now());
         let record = self.engine.record(now, id).ok_or("it is no longer watched")?;
-        let Some(Work::Skill(skill, _)) = self.catalog.work.get(id).cloned() else {
+        let Some(skill) = self.catalog.skill(id).cloned() else {
             return Ok("there was nothing to accept");
         };
         if self.catalog.registry.lock.skills.contains_key(&**id)

@@ -149,6 +149,7 @@ impl Daemon {
         };
         // Before NATS is reached, so that the bucket is never reconciled against an empty set.
         core.adopt_registry();
+        core.prune_history();
         core.carry_out_effects();
 
         let (asker, queries) = mpsc::channel(64);
@@ -264,6 +265,7 @@ impl Daemon {
         self.core.catalog.registry = registry;
         ["reload", "imports"].iter().for_each(|of| self.core.set_trouble(of, None));
         self.core.adopt_registry();
+        self.core.prune_history();
         if is_outdated
             && !is_private
             && let Err(error) = self.connect().await

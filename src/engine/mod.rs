@@ -57,7 +57,7 @@ pub enum Effect {
     Drift(DriftEvent),
     /// Worth a mail, though it is no change of status.
     Concern(Arc<str>, Concern),
-    /// The last word on a skill, for those who follow events. It is not kept.
+    /// The last word on a skill, for events and history. The bucket does not get it.
     Unwatched(Record),
     Removed(Arc<str>),
 }
@@ -227,21 +227,21 @@ impl Engine {
     }
 
     pub fn state(&self, id: &str) -> Option<&State> {
-        Some(&self.entries.get(self.keys.get(id)?)?.state)
+        Some(&self.entry(id)?.state)
     }
 
     pub fn record(&self, now: i64, id: &str) -> Option<Record> {
-        Some(self.signed(self.entries.get(self.keys.get(id)?).filter(|entry| entry.is_published())?.record(now)))
+        Some(self.signed(self.entry(id).filter(|entry| entry.is_published())?.record(now)))
     }
 
     pub fn score(&self, now: i64, id: &str) -> Option<u8> {
-        let entry = self.entries.get(self.keys.get(id)?)?;
+        let entry = self.entry(id)?;
         entry.measure(now).1.score(entry.state.status)
     }
 
     /// The skill's pace, and up to `most` of its latest probes, oldest first: when, and how fast if it passed.
     pub fn recent_probes(&self, now: i64, id: &str, most: usize) -> Option<(Pace, Vec<Sample>)> {
-        let entry = self.entries.get(self.keys.get(id)?)?;
+        let entry = self.entry(id)?;
         Some((entry.pace(now, self.sampler.cycle_ms()), entry.state.health.latest(most)))
     }
 
@@ -267,6 +267,10 @@ impl Engine {
     /// Routine probes that were skipped because the one before was still waiting or running.
     pub fn missed_probes(&self) -> u64 {
         self.missed_probes
+    }
+
+    fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(self.keys.get(id)?)
     }
 
     fn entry_mut(&mut self, id: &str) -> Option<(Key, &mut Entry)> {

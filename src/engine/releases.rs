@@ -48,7 +48,7 @@ impl Engine {
     pub(super) fn update_trial(&mut self, now: i64, key: Key, update: impl FnOnce(&mut Trial) -> bool) {
         let Some(plan) = self.entries.get(&key).map(|entry| entry.plan.clone()) else { return };
         let Some((rollout, active)) =
-            plan.rollout.as_ref().and_then(|rollout| Some((rollout, self.entries.get(self.keys.get(&rollout.of)?)?)))
+            plan.rollout.as_ref().and_then(|rollout| Some((rollout, self.entry(&rollout.of)?)))
         else {
             return;
         };

@@ -242,7 +242,7 @@ impl Engine {
 
     /// The standing changes to its declaration, and the sentence on them.
     pub fn contract_drift(&self, id: &str) -> (Vec<Change>, Option<String>) {
-        let entry = self.keys.get(id).and_then(|key| self.entries.get(key));
+        let entry = self.entry(id);
         entry.map(|entry| (entry.contract_changes.clone(), entry.state.contract_drift.clone())).unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use crate::wire::{Reason, Status};
 impl Engine {
     /// A step of `workflow` called `skill`. That counts for a skill which has no probe of its own.
     pub fn handle_step(&mut self, now: i64, workflow: &str, skill: &str, observation: &Observation) -> bool {
-        let Some(caller) = self.keys.get(workflow).and_then(|key| self.entries.get(key)) else { return false };
+        let Some(caller) = self.entry(workflow) else { return false };
         let (pace, fresh_until) = (caller.pace(now, self.sampler.cycle_ms()), caller.state.health.fresh_until);
         let Some((key, entry)) =
             self.entry_mut(skill).filter(|(_, entry)| entry.plan.hold.is_some() && entry.is_unprobed())
@@ -25,14 +25,14 @@ impl Engine {
 
     /// Whether it is a workflow that needs a faulty skill, and so is not to be run.
     pub fn is_blocked(&self, id: &str) -> bool {
-        let entry = self.keys.get(id).and_then(|key| self.entries.get(key));
+        let entry = self.entry(id);
         entry.is_some_and(|entry| matches!(entry.plan.role, Role::Workflow(_)) && entry.state.server_outage.is_some())
     }
 
     /// A skill that only workflows probe holds none back, or it could never recover.
     pub(super) fn blocking_fault(&self, now: i64, steps: &[(std::sync::Arc<str>, bool)]) -> Option<Failure> {
         steps.iter().filter(|(_, is_needed)| *is_needed).find_map(|(skill, _)| {
-            let entry = self.entries.get(self.keys.get(skill)?)?;
+            let entry = self.entry(skill)?;
             let is_probed_elsewhere = !entry.is_unprobed() || entry.state.server_outage.is_some();
             (entry.state.status == Status::Faulty && is_probed_elsewhere).then(|| {
                 Failure::new(

@@ -98,9 +98,6 @@ impl Prober {
             ..verdict.into()
         };
         self.discount_outage_of_network(&mut observation, false).await;
-        if matches!(observation.verdict, Verdict::Inconclusive(_)) {
-            run.trace.evidence.clear();
-        }
         (observation, run.trace)
     }
 }

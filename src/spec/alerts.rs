@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use chrono_tz::Tz;
 use lettre::message::Mailbox;
+use reqwest::header::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use super::cron::Pattern;
@@ -116,7 +117,14 @@ pub struct Webhook {
     #[serde(default)]
     pub format: WebhookFormat,
     #[serde(default)]
-    pub headers: BTreeMap<String, String>,
+    headers: BTreeMap<String, String>,
+}
+
+impl Webhook {
+    /// `None` if one cannot be sent in HTTP.
+    pub fn header_map(&self) -> Option<HeaderMap> {
+        self.headers.iter().map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?))).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, schemars::JsonSchema)]
@@ -244,10 +252,11 @@ impl Alerts {
                 "name a webhook with letters, digits, _ and -, and not `owner`",
             );
             check(!is_web_url(&hook.url), &format!("{path}.url"), web_url);
-            let headers = reqwest::header::HeaderMap::<reqwest::header::HeaderValue>::try_from(
-                &hook.headers.clone().into_iter().collect::<std::collections::HashMap<_, _>>(),
+            check(
+                hook.header_map().is_none(),
+                &format!("{path}.headers"),
+                "`headers`: a name or a value cannot be sent in HTTP",
             );
-            check(headers.is_err(), &format!("{path}.headers"), "`headers`: a name or a value cannot be sent in HTTP");
         }
         let routes = self.routes.iter().enumerate().map(|(index, route)| (format!("routes.{index}.to"), &route.to));
         for (path, receivers) in routes.chain([("to".to_owned(), &self.to)]) {
