@@ -15,6 +15,8 @@ import { connect } from "@nats-io/transport-node";
  */
 
 const HEARTBEAT_TTL_MS = 10_000;
+/** After the loss of a NATS server the others hold elections, and no heartbeat gets through until those are over. */
+const TTL_ON_A_CLUSTER_MS = 30_000;
 /** Daemons beat every 2 s. */
 const QUIET_LIMIT_MS = 3000;
 const TIERS = { normal: 0, unknown: 1, degraded: 2, faulty: 3 };
@@ -27,6 +29,7 @@ class SkillHealth {
   #skillsByKey = new Map();
   /** @type {Map<string, {node: string, seen: number}>} */
   #heartbeats = new Map();
+  #ttlMs = HEARTBEAT_TTL_MS;
 
   /** @param {import("@nats-io/transport-node").NatsConnection} connection */
   constructor(connection, prefix = "skillwatch") {
@@ -41,7 +44,7 @@ class SkillHealth {
    */
   status(skill) {
     const record = this.#records.get(skill);
-    const live = [...this.#heartbeats.values()].filter(({ seen }) => performance.now() - seen < HEARTBEAT_TTL_MS);
+    const live = [...this.#heartbeats.values()].filter(({ seen }) => performance.now() - seen < this.#ttlMs);
     return record && live.some(({ node }) => node === record.node || record.status === "faulty")
       ? record.status
       : "unknown";
@@ -95,6 +98,7 @@ class SkillHealth {
     const identity = async () =>
       `${this.connection.info?.client_id} ${this.connection.info?.server_id} ${(await statuses.status()).streamInfo.created}`;
     const original = await identity();
+    this.#ttlMs = (await nodes.status()).replicas > 1 ? TTL_ON_A_CLUSTER_MS : HEARTBEAT_TTL_MS;
     // A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
     const unconfirmed = new Set(this.#skillsByKey.keys());
     const records = await statuses.watch();
@@ -140,11 +144,16 @@ class SkillHealth {
 
 const [url, ...candidates] = process.argv.slice(2);
 if (!url || !candidates.length) {
-  console.error("usage: router.mjs NATS_URL SKILL...");
+  console.error("usage: router.mjs NATS_URL[,NATS_URL...] SKILL...");
   process.exit(2);
 }
 const health = new SkillHealth(
-  await connect({ servers: url, maxReconnectAttempts: -1, reconnectTimeWait: 1000, waitOnFirstConnect: true }),
+  await connect({
+    servers: url.split(","),
+    maxReconnectAttempts: -1,
+    reconnectTimeWait: 1000,
+    waitOnFirstConnect: true,
+  }),
 );
 health.follow();
 for (let shown = ""; ; ) {

@@ -20,6 +20,8 @@ from nats.aio.client import Client
 from nats.js.kv import KeyValue
 
 HEARTBEAT_TTL_S = 10
+# After the loss of a NATS server the others hold elections, and no heartbeat gets through until those are over.
+TTL_ON_A_CLUSTER_S = 30
 TIERS = {"normal": 0, "unknown": 1, "degraded": 2, "faulty": 3}
 BATCH_WAIT_S = 0.2
 MOST_HELD = 20_000
@@ -36,12 +38,13 @@ class SkillHealth:
         self.records: dict[str, dict[str, Any]] = {}
         self.skills_by_key: dict[str, str] = {}
         self.heartbeats: dict[str, tuple[str, float]] = {}
+        self.ttl_s = HEARTBEAT_TTL_S
 
     def status(self, skill: str) -> str:
         """A record holds while its daemon lives, and `faulty` while any does."""
         record = self.records.get(skill)
         now = time.monotonic()
-        live = {node for node, seen in self.heartbeats.values() if now - seen < HEARTBEAT_TTL_S}
+        live = {node for node, seen in self.heartbeats.values() if now - seen < self.ttl_s}
         if record and (record["node"] in live or (live and record["status"] == "faulty")):
             return str(record["status"])
         return "unknown"
@@ -77,7 +80,8 @@ class SkillHealth:
         jetstream = self.connection.jetstream(timeout=2)
         statuses = await jetstream.key_value(f"{self.prefix}_status")
         nodes = await jetstream.key_value(f"{self.prefix}_nodes")
-        created = (await statuses.status()).stream_info.created
+        info = (await statuses.status()).stream_info
+        self.ttl_s = TTL_ON_A_CLUSTER_S if (info.config.num_replicas or 1) > 1 else HEARTBEAT_TTL_S
         # A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
         unconfirmed = set(self.skills_by_key)
         async with contextlib.AsyncExitStack() as stack:
@@ -96,7 +100,7 @@ class SkillHealth:
             while self.connection.stats["reconnects"] == reconnects and not reader.done():
                 if entry := await node_watch.updates(timeout=3):
                     self._take_heartbeat(entry)
-                    if (await statuses.status()).stream_info.created != created:
+                    if (await statuses.status()).stream_info.created != info.created:
                         return
                     while unconfirmed and entry.operation is None:
                         self._forget(unconfirmed.pop())
@@ -166,11 +170,11 @@ class Reporter:
                 await self.connection.publish(self.subject, json.dumps(report).encode())
 
 
-async def main(url: str, candidates: list[str]) -> None:
+async def main(urls: list[str], candidates: list[str]) -> None:
     async def keep_trying(_: Exception) -> None:
         """A server that is away shows as `unknown`, and needs no stack trace."""
 
-    connection = await nats.connect(url, max_reconnect_attempts=-1, reconnect_time_wait=1, error_cb=keep_trying)
+    connection = await nats.connect(urls, max_reconnect_attempts=-1, reconnect_time_wait=1, error_cb=keep_trying)
     health = SkillHealth(connection)
     following = asyncio.create_task(health.follow())
     with contextlib.suppress(asyncio.TimeoutError):
@@ -188,6 +192,6 @@ async def main(url: str, candidates: list[str]) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) < 3:
-        sys.exit("usage: router.py NATS_URL SKILL...")
+        sys.exit("usage: router.py NATS_URL[,NATS_URL...] SKILL...")
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(main(sys.argv[1], sys.argv[2:]))
+        asyncio.run(main(sys.argv[1].split(","), sys.argv[2:]))

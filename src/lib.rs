@@ -20,6 +20,8 @@ pub mod drift;
 #[cfg(feature = "daemon")]
 pub mod engine;
 #[cfg(feature = "daemon")]
+pub mod fleet;
+#[cfg(feature = "daemon")]
 pub mod mock;
 #[cfg(feature = "daemon")]
 pub mod probe;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
 
+use super::silences::{Silence, is_silenced};
 use crate::spec::{Alerts, Receiver, Urgency};
 use crate::text::{covers, matches};
 
@@ -42,16 +41,6 @@ impl Profile {
     }
 }
 
-/// Stored as JSON: fields may be added, and none renamed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Silence {
-    pub id: u32,
-    pub patterns: Vec<String>,
-    pub until: DateTime<Utc>,
-    pub comment: String,
-    pub by: String,
-}
-
 pub struct Audience<'a> {
     pub alerts: &'a Alerts,
     pub zone: Tz,
@@ -83,9 +72,4 @@ impl Audience<'_> {
                 profile.fits(skill, [&window.name, &window.tag, &window.owner]) && window.is_open(now, self.zone)
             })
     }
-}
-
-pub fn is_silenced(now: i64, silences: &[Silence], skill: &str) -> bool {
-    let mut in_force = silences.iter().filter(|silence| now < silence.until.timestamp_millis());
-    in_force.any(|silence| silence.patterns.iter().any(|pattern| covers(pattern, skill)))
 }

@@ -3,10 +3,12 @@
 mod audience;
 mod channels;
 mod grouping;
+mod handover;
 mod letter;
 mod outbox;
 mod policy;
 mod scene;
+mod silences;
 mod smtp;
 mod templates;
 #[cfg(test)]
@@ -17,12 +19,14 @@ mod view;
 mod webhook;
 mod wording;
 
-pub use audience::{Audience, Profile, Silence};
+pub use audience::{Audience, Profile};
 pub use channels::Channels;
+pub use handover::Case;
 pub use letter::{Downtime, Item, Kind, Letter};
 pub use outbox::{Backlog, Outbox};
 pub use policy::Policy;
 use serde::{Deserialize, Serialize};
+pub use silences::Silence;
 pub use templates::{Stationery, TEMPLATES};
 pub use told::Told;
 pub use webhook::call;

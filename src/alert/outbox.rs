@@ -4,11 +4,12 @@
 //! at most the one that was being handed over.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::channels::SendError;
 use super::{Channels, Mail, is_address};
@@ -72,11 +73,13 @@ pub struct Backlog {
 pub struct Outbox {
     state: watch::Sender<State>,
     store: Store,
+    /// Told whenever a mail has got through.
+    pub delivered: Arc<Notify>,
 }
 
 impl Outbox {
     pub fn new(store: Store, waiting: Vec<Mail>) -> Self {
-        let outbox = Self { state: watch::Sender::default(), store };
+        let outbox = Self { state: watch::Sender::default(), store, delivered: Arc::default() };
         waiting.into_iter().for_each(|mail| outbox.push(mail));
         outbox
     }
@@ -117,6 +120,17 @@ impl Outbox {
             delivered: state.delivered,
             errors: state.queues.iter().filter_map(error).collect(),
         }
+    }
+
+    /// The receivers with mail on its way. What was refused is not.
+    pub fn awaited(&self) -> BTreeSet<String> {
+        self.state
+            .borrow()
+            .queues
+            .iter()
+            .filter(|(_, queue)| !queue.waiting.is_empty())
+            .map(|(to, _)| to.clone())
+            .collect()
     }
 
     /// Starts no more deliveries, and waits for those under way.
@@ -161,6 +175,7 @@ impl Outbox {
             }
             state.delivered += outcome.as_ref().map_or(0, |_| recipients.len() as u64);
         });
+        self.delivered.notify_one();
         self.store.synced().await;
         self.state.send_modify(|state| _ = state.busy.remove(lane(&mail.recipient)));
     }

@@ -5,23 +5,20 @@
 
 use std::collections::BTreeMap;
 
-use chrono::DateTime;
-
-use super::audience::is_silenced;
 use super::letter::{Serial, share};
 use super::scene::Scene;
+use super::silences::is_silenced;
 use super::told::{Ending, Finding, Trouble};
-use super::{Audience, Item, Kind, Letter, Profile, Silence, Told, grouping, threads};
+use super::{Audience, Item, Kind, Letter, Profile, Told, grouping, threads};
 use crate::spec::{Calendar, Urgency};
 use crate::wire::{Change, Concern, ConcernKind, DriftEvent, Reason, Record, Severity, Status};
 
 /// Onsets that make a skill flap, if nobody had heard of a recovery in between. If somebody had, the next one does.
 const FLAPPING_ONSETS: u32 = 3;
-const MOST_SILENCES: usize = 1000;
 
 pub struct Policy {
-    told: Told,
-    is_unsaved: bool,
+    pub(super) told: Told,
+    pub(super) is_unsaved: bool,
     serial: Serial,
 }
 
@@ -118,36 +115,6 @@ impl Policy {
     fn finding(&mut self, now: i64, skill: &str) -> &mut Finding {
         self.is_unsaved = true;
         self.told.findings.entry(skill.to_owned()).or_insert(Finding { at: now, ..Default::default() })
-    }
-
-    pub fn silences(&self, now: i64) -> Vec<Silence> {
-        self.told.silences.iter().filter(|silence| now < silence.until.timestamp_millis()).cloned().collect()
-    }
-
-    pub fn silence(
-        &mut self,
-        now: i64,
-        patterns: Vec<String>,
-        for_ms: i64,
-        comment: String,
-        by: String,
-    ) -> Result<Silence, String> {
-        self.told.silences = self.silences(now);
-        if self.told.silences.len() >= MOST_SILENCES {
-            return Err(format!("there are {MOST_SILENCES} silences already; end some with --expire"));
-        }
-        self.told.last_silence += 1;
-        let until = DateTime::from_timestamp_millis(now.saturating_add(for_ms)).ok_or("that is too long")?;
-        let silence = Silence { id: self.told.last_silence, patterns, until, comment, by };
-        self.told.silences.push(silence.clone());
-        self.is_unsaved = true;
-        Ok(silence)
-    }
-
-    pub fn expire(&mut self, now: i64, id: u32) -> Option<Silence> {
-        self.told.silences = self.silences(now);
-        self.is_unsaved = true;
-        self.told.silences.extract_if(.., |silence| silence.id == id).next()
     }
 
     /// What to send now. From here on it counts as told.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Silence;
+use super::handover::Shared;
 use crate::wire::{Change, Concern, Reason, Status};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub struct Told {
     pub(super) last_incident: u64,
     pub(super) last_silence: u32,
     pub(super) last_digest: Option<i64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) shared: BTreeMap<String, Shared>,
 }
 
 /// A skill that is faulty or degraded, or lately was.
@@ -83,6 +86,13 @@ pub struct Thread {
     pub last_mail_at: i64,
     /// When each cause was last named in a mail with news.
     pub causes: BTreeMap<String, i64>,
+}
+
+impl Thread {
+    pub fn with_first_causes(&self, most: usize) -> Self {
+        let causes = self.causes.iter().take(most).map(|(cause, at)| (cause.clone(), *at)).collect();
+        Self { first_mail: self.first_mail.clone(), last_mail_at: self.last_mail_at, causes }
+    }
 }
 
 /// News that is not a status.

@@ -56,7 +56,7 @@ pub async fn run(
 }
 
 pub fn table(silences: &[Silence]) -> String {
-    let row = |Silence { id, patterns, until, comment, by }: &Silence| {
+    let row = |Silence { id, patterns, until, comment, by, .. }: &Silence| {
         [id.to_string(), one_line(&patterns.join(" "), 80), look::local_time(*until), by.clone(), comment.clone()]
     };
     look::table(["SILENCE", "SKILLS", "UNTIL", "BY", "COMMENT"], silences.iter().map(row))

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::look::{self, or_dash, paint};
 use super::{Config, Exit, print_json};
 use crate::daemon::control::{self, Answer, Listed, Overview, Request, SkillReport};
+use crate::fleet::Member;
 use crate::store::{EventRow, ProbeRow};
 use crate::text::{self, count, one_line};
 use crate::wire::{Advice, Gray, Lifecycle, Metrics, Record, Status};
@@ -89,6 +90,13 @@ fn print_overview(Overview { skills, daemon }: Overview) {
             format_args!("node {}, up for {}, NATS at {}", daemon.node, age(daemon.started), daemon.nats)
         )
     );
+    if !daemon.fleet.is_empty() {
+        let describe = |Member { node, owned_skills, sends_alerts }: &Member| {
+            format!("{} ({owned_skills}{})", one_line(node, 60), if *sends_alerts { ", sends alerts" } else { "" })
+        };
+        let members: Vec<_> = daemon.fleet.iter().map(describe).collect();
+        println!("{}", paint(look::FAINT, format_args!("skills are shared by {}", members.join(", "))));
+    }
     let waiting =
         (daemon.undelivered_mail > 0).then(|| format!("{} not delivered yet", count(daemon.undelivered_mail, "alert")));
     daemon

@@ -1,19 +1,15 @@
 //! Feeds a view from the two buckets, and starts over whenever a watch may have missed something.
 
 use std::convert::Infallible;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_nats::jetstream::{self, kv};
-use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::View;
+use super::bucket::{AUDIT_PERIOD, Bucket, RETRY_WAIT, next_connect};
 use crate::wire::{Names, Record, decode_key};
-
-const RETRY_WAIT: Duration = Duration::from_millis(250);
-const AUDIT_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) struct Feed {
     pub nats: async_nats::Client,
@@ -24,17 +20,24 @@ pub(super) struct Feed {
 
 impl Feed {
     pub async fn run(self) {
+        let mut is_replicated = false;
         loop {
             tokio::select! {
-                Err(error) = self.follow() => tracing::debug!(%error, "starting the status watch afresh"),
-                // After a server restart an old watch can replay or skip entries.
+                Err(error) = self.follow(&mut is_replicated) => tracing::debug!(%error, "starting the status watch afresh"),
                 () = next_connect(&self.nats) => {}
             }
+            self.expect_elections(is_replicated);
             sleep(RETRY_WAIT).await;
         }
     }
 
-    async fn follow(&self) -> Result<Infallible, async_nats::Error> {
+    fn expect_elections(&self, are_likely: bool) {
+        if are_likely {
+            self.view.send_modify(|view| view.expect_elections(Instant::now()));
+        }
+    }
+
+    async fn follow(&self, is_replicated: &mut bool) -> Result<Infallible, async_nats::Error> {
         let mut jetstream = jetstream::new(self.nats.clone());
         jetstream.set_timeout(AUDIT_PERIOD);
         let mut nodes = Bucket::watch(&jetstream, self.names.node_bucket()).await?;
@@ -51,6 +54,7 @@ impl Feed {
         }
         let mut heartbeats = 0;
         loop {
+            *is_replicated = nodes.replicas().next().is_some();
             if nodes.caught_up {
                 self.loaded.send_replace(true);
             }
@@ -68,6 +72,7 @@ impl Feed {
                 _ = audits.tick() => {
                     statuses.audit().await?;
                     nodes.audit().await?;
+                    self.expect_elections(nodes.replicas().any(|replica| replica.offline || replica.active > AUDIT_PERIOD));
                 }
             }
         }
@@ -90,53 +95,5 @@ impl Feed {
             kv::Operation::Put => view.heartbeat(node, Instant::now()),
             _ => view.node_left(&node),
         });
-    }
-}
-
-/// Ends when the client next connects or reconnects.
-pub(crate) async fn next_connect(nats: &async_nats::Client) {
-    let connects = || nats.statistics().connects.load(Ordering::Relaxed);
-    let before = connects();
-    while connects() == before {
-        sleep(RETRY_WAIT).await;
-    }
-}
-
-/// A watch that can tell when it no longer follows its bucket.
-struct Bucket {
-    store: kv::Store,
-    watch: kv::Watch,
-    /// As it was when the watch began.
-    opened: jetstream::stream::Info,
-    seen: u64,
-    /// What the bucket held at the last audit.
-    expected: u64,
-    caught_up: bool,
-}
-
-impl Bucket {
-    async fn watch(jetstream: &jetstream::Context, name: String) -> Result<Self, async_nats::Error> {
-        let store = jetstream.get_key_value(name).await?;
-        let opened = store.status().await?.info;
-        let watch = store.watch_with_history(">").await?;
-        let caught_up = opened.state.messages == 0;
-        Ok(Self { store, watch, opened, seen: 0, expected: 0, caught_up })
-    }
-
-    async fn next(&mut self) -> Result<kv::Entry, async_nats::Error> {
-        let entry = self.watch.next().await.ok_or("the watch ended")??;
-        self.seen = entry.revision;
-        self.caught_up |= entry.seen_current;
-        Ok(entry)
-    }
-
-    async fn audit(&mut self) -> Result<(), async_nats::Error> {
-        // `Store::status` only repeats what it saw when it was opened.
-        let now = self.store.stream.get_info().await?;
-        if now.created != self.opened.created || self.seen < self.expected {
-            return Err("the bucket was replaced, or the watch fell behind".into());
-        }
-        self.expected = if now.state.messages == 0 { 0 } else { now.state.last_sequence };
-        Ok(())
     }
 }

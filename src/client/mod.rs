@@ -11,6 +11,7 @@
 //! # Ok(()) }
 //! ```
 
+pub(crate) mod bucket;
 mod feed;
 mod reporter;
 mod view;
@@ -19,8 +20,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use async_nats;
-#[cfg(feature = "daemon")]
-pub(crate) use feed::next_connect;
 pub use reporter::Reporter;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -31,6 +30,9 @@ use crate::wire::Names;
 
 /// How long a new client waits for the first full view before it starts with every skill unknown.
 const FIRST_VIEW_WAIT: Duration = Duration::from_secs(3);
+
+/// A server whose machine has gone says nothing, and is left for another after three of these.
+pub const PING_EVERY: Duration = Duration::from_secs(2);
 
 /// Cheap to clone. The watch ends when the last clone is dropped.
 #[derive(Clone)]
@@ -50,10 +52,13 @@ impl Drop for AbortOnDrop {
 }
 
 impl Client {
-    /// Connects without credentials. A server that is down is no error: the client keeps trying.
-    pub async fn connect(url: &str) -> Result<Self, async_nats::ConnectError> {
+    /// Connects without credentials, to one URL or to any of several with commas between them.
+    ///
+    /// A server that is down is no error: the client keeps trying.
+    pub async fn connect(urls: &str) -> Result<Self, async_nats::ConnectError> {
         let options = async_nats::ConnectOptions::new().name("skillwatch client").retry_on_initial_connect();
-        Ok(Self::over(options.connect(url).await?, Names::default()).await)
+        let urls: Vec<_> = urls.split(',').map(str::trim).collect();
+        Ok(Self::over(options.ping_interval(PING_EVERY).connect(urls).await?, Names::default()).await)
     }
 
     /// Uses a connection of your own, for credentials, TLS or another prefix.

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::wire::{Advice, HEARTBEAT_TTL, Lifecycle, Record, Status};
+
+/// After the loss of a NATS server the others hold elections, and no heartbeat gets through until those are over.
+const TTL_IN_ELECTIONS: Duration = Duration::from_secs(60);
 
 /// How a skill stands now.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +33,8 @@ impl Standing {
 #[derive(Debug, Default)]
 pub struct View {
     records: BTreeMap<String, Arc<Record>>,
-    heartbeats: HashMap<String, Instant>,
+    /// When each was seen, and for how long it holds.
+    heartbeats: HashMap<String, (Instant, Duration)>,
     /// Skills known from before a new watch began, and not seen in it so far.
     unconfirmed: HashSet<String>,
 }
@@ -47,7 +51,12 @@ impl View {
 
     pub fn heartbeat(&mut self, node: String, now: Instant) {
         self.heartbeats.retain(|_, seen| is_fresh(*seen, now));
-        self.heartbeats.insert(node, now);
+        self.heartbeats.insert(node, (now, HEARTBEAT_TTL));
+    }
+
+    /// A cluster is short of a server, so the heartbeats that hold now hold for longer.
+    pub fn expect_elections(&mut self, now: Instant) {
+        self.heartbeats.values_mut().filter(|seen| is_fresh(**seen, now)).for_each(|seen| seen.1 = TTL_IN_ELECTIONS);
     }
 
     pub fn node_left(&mut self, node: &str) {
@@ -114,8 +123,8 @@ impl View {
     }
 }
 
-fn is_fresh(seen: Instant, now: Instant) -> bool {
-    now.saturating_duration_since(seen) < HEARTBEAT_TTL
+fn is_fresh((seen, ttl): (Instant, Duration), now: Instant) -> bool {
+    now.saturating_duration_since(seen) < ttl
 }
 
 #[cfg(test)]
@@ -154,6 +163,16 @@ mod tests {
         let (view, later) = (fleet(now), now + HEARTBEAT_TTL);
         assert!(CANDIDATES.iter().all(|skill| view.lookup(skill, later).status == Status::Unknown));
         assert_eq!(view.rank(CANDIDATES, later), ["degraded", "unwatched", "normal", "normal too", "faulty"]);
+    }
+
+    #[test]
+    fn elections_lengthen_a_heartbeat_once_and_revive_none() {
+        let now = Instant::now();
+        let (mut view, mut late) = (fleet(now), fleet(now));
+        (1..70).for_each(|second| view.expect_elections(now + Duration::from_secs(second)));
+        late.expect_elections(now + HEARTBEAT_TTL);
+        let is_live = |view: &View, second| view.has_live_node(now + Duration::from_secs(second));
+        assert_eq!([is_live(&view, 59), is_live(&view, 60), is_live(&late, 11)], [true, false, false]);
     }
 
     #[test]

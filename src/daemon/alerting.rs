@@ -3,13 +3,16 @@
 use std::path::Path;
 
 use futures_util::FutureExt;
+use serde::de::IgnoredAny;
 use tokio::task::JoinSet;
 
 use super::catalog::{Catalog, Work};
 use super::core::Core;
+use super::sharing::Saved;
 use crate::alert::{self, Audience, Channels, Item, Kind, Letter, Outbox, Policy, Profile, Stationery, Told};
 use crate::check::Redactor;
-use crate::engine::{Engine, Sample};
+use crate::engine::{Engine, Sample, State};
+use crate::fleet::Fleet;
 use crate::probe::http::Web;
 use crate::spec::{Call, Skill};
 use crate::store::Write;
@@ -65,12 +68,16 @@ impl Core {
 
     pub fn tick_alerts(&mut self, now: i64) {
         self.beat();
-        let Self { alerting, catalog, engine, .. } = self;
+        if !self.fleet.may_alert(now) {
+            return self.post(&[]);
+        }
+        let Self { alerting, catalog, engine, fleet, .. } = self;
         let audience = Audience { alerts: &catalog.registry.settings.alerts, zone: alerting.stationery.zone };
         let pause_ms = (alerting.policy.load() / TROUBLES_PER_MS) as i64;
         let mut letters = Vec::new();
         if !(alerting.next_poll - pause_ms..alerting.next_poll).contains(&now) {
-            letters = alerting.policy.poll_letters(now, &audience, &|skill| profile(catalog, engine, now, skill));
+            letters =
+                alerting.policy.poll_letters(now, &audience, &|skill| profile(catalog, (engine, fleet), now, skill));
             alerting.next_poll = now + pause_ms;
         }
         if let Some(Ok(items)) = alerting.digests.try_join_next() {
@@ -84,6 +91,9 @@ impl Core {
                 item.trouble.message = record.message;
             }
         }
+        if fleet.is_shared() {
+            alerting.policy.note_unshared(&letters);
+        }
         self.post(&letters);
     }
 
@@ -94,6 +104,7 @@ impl Core {
         let mails: Vec<_> = letters.iter().flat_map(|letter| stationery.write(letter, self.clock.now())).collect();
         self.store.write(Write::Mail(mails.clone(), Some(Box::new(told))));
         mails.into_iter().for_each(|mail| outbox.push(mail));
+        self.share_alerts(false);
     }
 
     /// It comes from the loop that does the work, so a daemon that hangs falls silent too.
@@ -146,9 +157,13 @@ pub fn labels(catalog: &Catalog, id: &str) -> Profile {
     profile
 }
 
-pub fn profile(catalog: &Catalog, engine: &Engine, now: i64, id: &str) -> Profile {
+pub fn profile(catalog: &Catalog, (engine, fleet): (&Engine, &Fleet), now: i64, id: &str) -> Profile {
     let mut profile = labels(catalog, id);
-    if let Some((pace, probes)) = engine.recent_probes(now, id, PROBES_SHOWN) {
+    let from_its_owner = || {
+        let saved = fleet.saved::<Saved<State, IgnoredAny>>(id).map(|(_, saved)| saved.state);
+        Some(engine.recent_probes_in(now, catalog.plan(id)?.clone(), saved.unwrap_or_default(), PROBES_SHOWN))
+    };
+    if let Some((pace, probes)) = engine.recent_probes(now, id, PROBES_SHOWN).or_else(from_its_owner) {
         (profile.interval_ms, profile.steady_ms) = (pace.interval_ms, pace.scaled(STEADY_MS));
         profile.probes = probes.into_iter().map(|Sample(at, latency_ms)| (at, latency_ms.is_some())).collect();
     }

@@ -9,24 +9,31 @@ use tokio::sync::oneshot;
 use super::alerting::{labels, redact};
 use super::catalog::Work;
 use super::core::Core;
-use super::protocol::{Answer, DaemonReport, Listed, Query, Request, SkillReport};
+use super::protocol::{Answer, DaemonReport, Listed, Request, SkillReport};
+use crate::check::{ProbeResult, Verdict};
 use crate::registry::select;
 use crate::spec::{Cadence, Plan, Skill};
 use crate::store::history::{History, Latest};
 use crate::text;
 use crate::wire::{Reason, Record};
 
+pub const OUT_OF_REACH: &str = "the node that watches it does not answer; try again in a few seconds";
+
 impl Core {
-    pub fn answer(&mut self, (request, reply): Query) {
+    pub fn answer_here(&mut self, request: Request, reply: oneshot::Sender<Answer>) {
         let refusal = match request {
+            Request::Here(request) => return self.answer_here(*request, reply),
+            Request::Relayed(request) if self.fleet.has_peers => return self.answer_here(*request, reply),
+            Request::Relayed(_) => format!("{} knows of no other node", self.node),
             Request::Daemon => return drop(reply.send(Answer::Daemon(Box::new(self.report())))),
-            Request::Names | Request::Overview => {
-                return drop(
-                    reply.send(Answer::Names(self.engine.published_plans().map(|plan| plan.id.clone()).collect())),
-                );
+            Request::Names { own_only } => {
+                let own = self.engine.published_plans().map(|plan| plan.id.clone());
+                let elsewhere = (!own_only).then(|| self.fleet.skills_elsewhere()).into_iter().flatten();
+                return drop(reply.send(Answer::Names(own.chain(elsewhere).collect())));
             }
+            Request::Overview | Request::OwnOverview => "an overview is asked for in parts".into(),
             Request::Records(names) => {
-                let records = names.iter().filter_map(|name| self.engine.record(self.clock.now(), name));
+                let records = names.iter().filter_map(|name| self.shown_record(name));
                 return drop(reply.send(Answer::Records(records.map(|record| self.listed(record)).collect())));
             }
             Request::Skill(name) => match self.skill_report(&name) {
@@ -62,7 +69,7 @@ impl Core {
                 Ok(plans) => {
                     let done = self.accept(&plans);
                     self.carry_out_effects();
-                    return drop(reply.send(Answer::Done(done)));
+                    return self.send_once_stored(done, reply);
                 }
                 Err(why) => why,
             },
@@ -93,9 +100,15 @@ impl Core {
         ))
     }
 
-    fn send_once_stored(&mut self, done: Vec<(bool, String)>, reply: oneshot::Sender<Answer>) {
+    fn send_once_stored(&mut self, mut done: Vec<(bool, String)>, reply: oneshot::Sender<Answer>) {
         self.post(&[]);
-        tokio::spawn(self.store.synced().map(|()| drop(reply.send(Answer::Done(done)))));
+        let (synced, flushed) = (self.store.synced(), self.flushed());
+        tokio::spawn(async move {
+            if !tokio::join!(synced, flushed).1 && done.iter().any(|(is_done, _)| *is_done) {
+                done.push((false, "the other nodes do not know of this yet, as NATS is not answering".into()));
+            }
+            let _ = reply.send(Answer::Done(done));
+        });
     }
 
     pub fn listed(&self, record: Record) -> Listed {
@@ -105,7 +118,7 @@ impl Core {
     }
 
     pub fn report(&self) -> DaemonReport {
-        let ((nats, nats_trouble), backlog) = (self.publisher.link(), self.alerting.outbox.backlog());
+        let ((nats, nats_trouble), backlog) = (self.sharing.link.describe(), self.alerting.outbox.backlog());
         let undelivered = backlog.errors.iter().take(5).map(|error| format!("alerts are not getting out {error}"));
         let unset = self.catalog.registry.settings.unset_in("alerts").map(|unusable| unusable.to_string());
         let windows = self.catalog.registry.settings.alerts.maintenance.iter();
@@ -120,8 +133,9 @@ impl Core {
             started: DateTime::from_timestamp_millis(self.started).unwrap_or_default(),
             at: DateTime::from_timestamp_millis(self.clock.now()).unwrap_or_default(),
             nats,
+            fleet: self.fleet.members(),
             is_publishing,
-            queued_events: self.publisher.queued_events(),
+            queued_events: self.fleet.queued_events(),
             is_storing: self.store.trouble().is_none(),
             probes: self.counts.clone(),
             missed_probes: self.engine.missed_probes(),
@@ -142,12 +156,20 @@ impl Core {
         }
     }
 
-    fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Plan>>, String> {
-        Ok(select(self.engine.published_plans().collect(), patterns)?.into_iter().cloned().collect())
+    /// From the skills of the whole fleet.
+    pub fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Plan>>, String> {
+        // Of one that only other nodes have, the name will do.
+        let plan = |id: Arc<str>| self.catalog.plan(&id).cloned().unwrap_or_else(|| Arc::new(Plan::every(&id, 0)));
+        let elsewhere: Vec<_> = self.fleet.skills_elsewhere().map(plan).collect();
+        Ok(select(self.engine.published_plans().chain(&elsewhere).collect(), patterns)?.into_iter().cloned().collect())
+    }
+
+    pub fn shown_record(&self, name: &str) -> Option<Record> {
+        self.engine.record(self.clock.now(), name).or_else(|| self.fleet.record_from_elsewhere(name))
     }
 
     fn record(&self, name: &str) -> Result<Record, String> {
-        self.engine.record(self.clock.now(), name).ok_or_else(|| match self.select(&[name.to_owned()]) {
+        self.shown_record(name).ok_or_else(|| match self.select(&[name.to_owned()]) {
             Ok(matches) => format!("name one skill, such as {}", matches.first().map_or("", |plan| &plan.id)),
             Err(why) => why,
         })
@@ -163,7 +185,9 @@ impl Core {
             _ => Default::default(),
         };
         let redactor = &self.prober.redactor;
-        let about = about.into_iter().map(|(label, fact)| (label.to_owned(), redactor.line(&fact, 300))).collect();
+        let owner = self.fleet.has_peers.then(|| ("watched by", record.node.clone()));
+        let about =
+            about.into_iter().chain(owner).map(|(label, fact)| (label.to_owned(), redactor.line(&fact, 300))).collect();
         let metadata = metadata.iter().map(|(key, value)| (key.clone(), redactor.value(value))).collect();
         Ok(SkillReport { record, about, metadata, accept_command, history: Latest::default() })
     }
@@ -186,8 +210,11 @@ impl Core {
         let mut results = Vec::new();
         for id in plans.iter().map(|plan| &plan.id) {
             let (sender, result) = oneshot::channel();
-            self.engine.handle_demand(self.clock.now(), id);
-            self.waiting.entry(id.clone()).or_default().push(sender);
+            if self.engine.handle_demand(self.clock.now(), id) {
+                self.waiting.entry(id.clone()).or_default().push(sender);
+            } else {
+                let _ = sender.send(ProbeResult::new(id, &Verdict::Inconclusive(OUT_OF_REACH.into()).into()));
+            }
             results.push(result);
         }
         tokio::spawn(async move {

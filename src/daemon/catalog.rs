@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::probe::{Family, Learned, SharedLearning};
 use crate::registry::{Known, Registry};
-use crate::spec::{Listing, Plan, Skill, Source};
+use crate::spec::{Listing, Plan, Role, Skill, Source};
 
 #[derive(Clone)]
 pub enum Work {
@@ -27,22 +27,47 @@ pub struct Catalog {
     /// By listing id.
     pub known: HashMap<String, Known>,
     members: HashMap<String, Vec<Arc<str>>>,
+    listings: HashMap<Arc<str>, Arc<Plan>>,
 }
 
 impl Catalog {
     pub fn new(registry: Registry, learned: HashMap<String, Learned>, known: HashMap<String, Known>) -> Self {
         let learned = learned.into_iter().map(|(id, learned)| (id.into(), SharedLearning::new(learned))).collect();
-        Self { registry, work: HashMap::new(), learned, known, members: HashMap::new() }
+        Self { registry, work: HashMap::new(), learned, known, members: HashMap::new(), listings: HashMap::new() }
     }
 
     pub fn skill(&self, id: &str) -> Option<&Arc<Skill>> {
         if let Work::Skill(skill, _) = self.work.get(id)? { Some(skill) } else { None }
     }
 
+    pub fn plan(&self, id: &str) -> Option<&Arc<Plan>> {
+        self.skill(id).map(|skill| &skill.plan).or_else(|| self.listings.get(id))
+    }
+
+    /// The MCP server with this listing.
+    pub fn server(&self, id: &str) -> Option<&Arc<Source>> {
+        if let Work::Listing(source) = self.work.get(id)? {
+            Some(source).filter(|source| source.is_server())
+        } else {
+            None
+        }
+    }
+
+    /// Every node reads a list of skills for itself, as it does its files. Only an MCP server's is read by one.
+    pub fn is_read_by_all(&self, plan: &Plan) -> bool {
+        plan.role == Role::Listing { is_published: false } && self.server(&plan.id).is_none()
+    }
+
+    /// Those that have one owner in a fleet.
+    pub fn shared_plans(&self) -> impl Iterator<Item = &Arc<Plan>> + Clone {
+        self.work.keys().filter_map(|id| self.plan(id)).filter(|plan| !self.is_read_by_all(plan))
+    }
+
     /// Takes up `registry` as it now is.
     pub fn rebuild(&mut self) -> Difference {
         let before = std::mem::take(&mut self.work);
         self.members.clear();
+        self.listings.clear();
         let mut plans = Vec::new();
         for skill in self.registry.skills.iter().cloned() {
             plans.push(skill.plan.clone());
@@ -56,8 +81,12 @@ impl Catalog {
 
     /// `None` if the source lists what it did before.
     pub fn take_listing(&mut self, source: &Arc<Source>, listing: &Listing, now: i64) -> Option<Difference> {
+        let known = self.known.get(&source.listing_id()).unwrap_or(&Known::default()).updated(listing, now);
+        self.take_known(source, known)
+    }
+
+    pub fn take_known(&mut self, source: &Arc<Source>, known: Known) -> Option<Difference> {
         let id = source.listing_id();
-        let known = self.known.get(&id).unwrap_or(&Known::default()).updated(listing, now);
         if self.known.get(&id) == Some(&known) {
             return None;
         }
@@ -86,6 +115,7 @@ impl Catalog {
         let id = source.listing_id();
         let group = self.registry.group(source, self.known.get(&id));
         self.work.insert(group.listing.id.clone(), Work::Listing(source.clone()));
+        self.listings.insert(group.listing.id.clone(), group.listing.clone());
         let mut plans = vec![group.listing];
         let before: HashSet<_> = self.members.remove(&id).into_iter().flatten().collect();
         for skill in group.skills {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::alerting::Alerting;
@@ -11,12 +11,14 @@ use super::catalog::{Catalog, Difference};
 use super::clock::Clock;
 use super::inbox::SharedInbox;
 use super::probing::Finished;
-use super::protocol::ProbeCounts;
+use super::protocol::{ProbeCounts, Query};
+use super::shared_alerts::News;
+use super::sharing::{Saved, Sharing};
 use crate::check::ProbeResult;
 use crate::engine::{Effect, Engine, State};
+use crate::fleet::{Fleet, Sender};
 use crate::probe::{McpServer, Prober};
-use crate::publish::Publisher;
-use crate::spec::{Role, Source};
+use crate::spec::{Plan, Role, Source};
 use crate::store::{Store, Write};
 use crate::wire::{Reason, Record, Severity, Status};
 use crate::{alert, drift};
@@ -39,7 +41,10 @@ pub struct Core {
     pub prober: Arc<Prober>,
     pub alerting: Alerting,
     pub store: Store,
-    pub publisher: Publisher,
+    pub fleet: Fleet,
+    pub sharing: Sharing,
+    /// For requests to itself.
+    pub asker: mpsc::Sender<Query>,
     pub listeners: broadcast::Sender<bytes::Bytes>,
     pub counts: ProbeCounts,
     pub probes: JoinSet<Finished>,
@@ -79,14 +84,18 @@ impl Core {
         self.adopt_alerts();
 
         let difference = self.catalog.rebuild();
-        self.apply(difference);
+        self.apply(difference, false);
+        let unlisted = self.catalog.registry.sources.iter().map(|source| source.listing_id());
+        let unlisted: Vec<_> = unlisted.filter(|id| !self.catalog.known.contains_key(id)).collect();
+        unlisted.iter().for_each(|id| self.take_shared_listing(id));
+        self.place_skills();
         let Catalog { work, known, learned, .. } = &mut self.catalog;
         learned.retain(|id, _| work.contains_key(id));
         for (id, _) in known.extract_if(|id, _| !work.contains_key(id.as_str())) {
             self.store.write(Write::Listing(id, None));
         }
         // Deleted while the daemon was down.
-        for (id, _) in std::mem::take(&mut self.saved_states) {
+        for (id, _) in self.saved_states.extract_if(|id, _| !self.catalog.work.contains_key(id.as_str())) {
             self.alerting.policy.handle_removal(self.clock.now(), &id);
             let at = chrono::DateTime::from_timestamp_millis(self.clock.now()).unwrap_or_default();
             let last =
@@ -94,6 +103,7 @@ impl Core {
             self.store.write(Write::Status(Box::new(last)));
             self.store.write(Write::Forget(id.into()));
         }
+        self.saved_states.shrink_to_fit();
     }
 
     /// Time in which the daemon was frozen or the machine slept is a gap in the history, like time between two runs.
@@ -122,8 +132,9 @@ impl Core {
     pub fn apply_listing(&mut self, source: &Source, difference: Difference) {
         let id = source.listing_id();
         let known = self.catalog.known.get(&id).map(|known| known.without_secrets(&self.prober.redactor));
-        self.store.write(Write::Listing(id, known));
-        self.apply(difference);
+        self.share_listing(&id);
+        self.store.write(Write::Listing(id, known.map(Box::new)));
+        self.apply(difference, source.is_server());
     }
 
     /// False if it is still watched, as the config names it.
@@ -134,8 +145,16 @@ impl Core {
         !self.catalog.work.contains_key(id)
     }
 
-    fn apply(&mut self, Difference { plans, removed }: Difference) {
+    /// `is_for_all` if the other nodes are about to drop what was removed too.
+    fn apply(&mut self, Difference { plans, removed }: Difference, is_for_all: bool) {
+        let has_removed = !removed.is_empty();
         for id in removed {
+            if !is_for_all && self.fleet.is_watched_elsewhere(&id) {
+                self.queue_state(&id);
+                self.engine.handle_release(&id);
+            } else if self.fleet.is_running(&id) {
+                self.fleet.abandon(&id);
+            }
             self.engine.handle_removal(self.clock.now(), &id);
             self.catalog.learned.remove(&*id);
             self.waiting.remove(&id);
@@ -143,16 +162,30 @@ impl Core {
             self.troubles.remove(&*id);
             self.store.write(Write::Forget(id));
         }
-        self.engine.handle_plans(self.clock.now(), plans.iter().cloned(), |id| self.saved_states.remove(id));
         let skills = plans.iter().filter(|plan| !matches!(plan.role, Role::Listing { .. }));
         self.inbox.lock().skills.extend(skills.map(|plan| plan.id.clone()));
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            plans.into_iter().partition(|plan| self.fleet.is_running(&plan.id) || self.catalog.is_read_by_all(plan));
+        elsewhere.iter().for_each(|plan| self.engine.handle_release(&plan.id));
+        self.run_plans(&here);
+        self.sharing.is_placement_due = true;
+        if has_removed {
+            self.place_skills();
+        }
+    }
+
+    pub fn run_plans(&mut self, plans: &[Arc<Plan>]) {
+        self.engine.handle_plans(self.clock.now(), plans.iter().cloned(), |id| self.saved_states.remove(id));
         plans.iter().for_each(|plan| self.review_contract(&plan.id));
     }
 
     /// When [`Core::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
         let pulse = self.expected_back.filter(|_| !self.probes.is_empty());
-        [self.engine.poll_timeout(), self.reports_due, pulse].into_iter().flatten().min()
+        [self.engine.poll_timeout().filter(|_| !self.fleet.is_waking), self.reports_due, pulse]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn await_reports(&mut self) {
@@ -172,6 +205,7 @@ impl Core {
         if late_ms > USUAL_LATENESS_MS {
             self.engine.handle_stall(now, late_ms);
         }
+        self.fleet.handle_time(now);
         now
     }
 
@@ -184,18 +218,25 @@ impl Core {
                 routers.iter().for_each(|(router, tally)| self.engine.handle_calls(now, &skill, router, tally));
             }
         }
-        self.engine.handle_timeout(now);
-        while let Some(job) = self.engine.poll_job(now) {
-            self.start(job);
+        self.follow_fleet(now);
+        if !self.fleet.is_waking && !self.prober.stop.is_cancelled() {
+            self.engine.handle_timeout(now);
+            while let Some(job) = self.engine.poll_job(now) {
+                self.start(job);
+            }
         }
         self.carry_out_effects();
+        self.send_batch(now);
         self.expected_back = Some(now + if self.probes.is_empty() { super::TICK.as_millis() as i64 } else { PULSE_MS });
     }
 
     pub fn tick(&mut self) {
         let now = self.catch_up();
-        self.engine.handle_tick(now);
-        self.publisher.pulse();
+        self.follow_fleet(now);
+        if !self.fleet.is_waking {
+            self.engine.handle_tick(now);
+        }
+        self.tick_fleet(now);
         self.save_states(STATES_SAVED_PER_TICK);
         self.note_life(now);
         self.carry_out_effects();
@@ -212,12 +253,12 @@ impl Core {
     pub fn carry_out_effects(&mut self) {
         let (now, mut has_findings, mut changed) = (self.clock.now(), false, Vec::new());
         while let Some(effect) = self.engine.poll_effect() {
-            self.publisher.publish(&effect);
+            self.fleet.handle_effect(&effect);
             self.feed_effect(&effect);
             has_findings |= matches!(effect, Effect::Drift(_) | Effect::Concern(..));
             match effect {
                 Effect::Status(record) => {
-                    self.alerting.policy.handle_record(now, &record);
+                    self.tell_policy(now, &record);
                     // The first record after a start repeats what was stored.
                     if record.since == record.at && record.previous.is_some() {
                         log_change(&record);
@@ -228,18 +269,18 @@ impl Core {
                         self.store.write(Write::Status(Box::new(record)));
                     }
                 }
-                Effect::Refresh(record) => self.alerting.policy.handle_record(now, &record),
+                Effect::Refresh(record) => self.tell_policy(now, &record),
                 Effect::Drift(drift) => {
                     let skill = drift.record.skill.clone();
                     let what = drift::summary(&drift.changes, Severity::Compatible).unwrap_or_default();
                     tracing::info!(skill, "{skill} changed: {what}");
-                    self.alerting.policy.handle_drift(now, &drift);
+                    self.report_news(now, &skill, News::Drift(Box::new(drift.clone())));
                     self.store.write(Write::Drift(Box::new(drift)));
                     changed.push(skill);
                 }
                 Effect::Concern(id, concern) => {
                     tracing::warn!(skill = &*id, "{id} {}: {}", alert::headline(concern.kind, true), concern.message);
-                    self.alerting.policy.handle_concern(now, &id, concern);
+                    self.report_news(now, &id, News::Concern(concern));
                     changed.push(id.to_string());
                 }
                 Effect::Unwatched(record) => self.store.write(Write::Status(Box::new(record))),
@@ -253,15 +294,23 @@ impl Core {
         changed.iter().for_each(|skill| self.save_state(skill));
     }
 
-    fn queue_state(&self, id: &str) {
-        if let Some(state) = self.engine.state(id) {
-            let learned =
-                self.catalog.learned.get(id).map(|learned| learned.lock().without_secrets(&self.prober.redactor));
-            self.store.write(Write::State(id.into(), Box::new((state.clone(), learned.unwrap_or_default()))));
+    fn tell_policy(&mut self, now: i64, record: &Record) {
+        if self.fleet.sender(&record.skill) != Sender::Another {
+            self.alerting.policy.handle_record(now, record);
         }
     }
 
-    pub fn save_state(&self, id: &str) {
+    pub fn queue_state(&mut self, id: &str) {
+        if let Some(state) = self.engine.state(id) {
+            let learned =
+                self.catalog.learned.get(id).map(|learned| learned.lock().without_secrets(&self.prober.redactor));
+            let learned = learned.unwrap_or_default();
+            self.fleet.share_state(id, Saved { state, learned: &learned });
+            self.store.write(Write::State(id.into(), Box::new((state.clone(), learned))));
+        }
+    }
+
+    pub fn save_state(&mut self, id: &str) {
         self.queue_state(id);
         self.store.flush();
     }

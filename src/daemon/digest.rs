@@ -3,6 +3,7 @@
 use super::alerting::profile;
 use super::core::Core;
 use crate::alert::{Audience, Downtime, Item};
+use crate::fleet::Sender;
 use crate::store::history::History;
 use crate::store::timeline::{Timeline, total_ms};
 use crate::wire::{Reason, Status};
@@ -10,17 +11,23 @@ use crate::wire::{Reason, Status};
 impl Core {
     /// The history is read off the loop, and a later tick posts the result.
     pub fn start_digest_if_due(&mut self, now: i64) {
+        if !self.fleet.may_alert(now) {
+            return;
+        }
         let audience = Audience { alerts: &self.catalog.registry.settings.alerts, zone: self.alerting.stationery.zone };
         let Some(since) = self.alerting.policy.poll_digest(now, &audience) else { return };
-        let records = self.engine.records(now).into_iter();
+        let elsewhere = self.fleet.skills_elsewhere().filter_map(|skill| self.fleet.record(&skill));
+        let records = self.engine.records(now).into_iter().chain(elsewhere);
         let is_calm = |record: &crate::wire::Record| {
             record.status < Status::Degraded && record.watch_list.is_empty() && record.since.timestamp_millis() < since
         };
         let mut items: Vec<_> = records
-            .filter(|record| !is_calm(record))
+            .filter(|record| !is_calm(record) && self.fleet.sender(&record.skill) == Sender::ThisNode)
             .map(|record| {
-                let mut item =
-                    Item { profile: profile(&self.catalog, &self.engine, now, &record.skill), ..Item::default() };
+                let mut item = Item {
+                    profile: profile(&self.catalog, (&self.engine, &self.fleet), now, &record.skill),
+                    ..Item::default()
+                };
                 (item.trouble.status, item.trouble.reason) = (record.status, record.reason);
                 item.trouble.since = record.since.timestamp_millis();
                 if matches!(record.reason, Some(Reason::Drift | Reason::Removed)) {

@@ -65,7 +65,10 @@ impl Core {
 
     fn accept_one(&mut self, plan: &Plan) -> Result<&'static str, &'static str> {
         let (id, now) = (&plan.id, self.clock.now());
-        let record = self.engine.record(now, id).ok_or("it is no longer watched")?;
+        let record = self.engine.record(now, id).ok_or(super::answers::OUT_OF_REACH)?;
+        if !self.fleet.is_sure_owner(now) {
+            return Err("this node is cut off from the others, and one of them may watch it now; accept it there");
+        }
         let Some(skill) = self.catalog.skill(id).cloned() else {
             return Ok("there was nothing to accept");
         };

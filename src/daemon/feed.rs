@@ -17,6 +17,11 @@ impl Core {
         }
     }
 
+    /// For a change that touches many records and is in none of them.
+    pub fn feed_anew(&self) {
+        let _ = self.listeners.send(bytes::Bytes::new());
+    }
+
     pub fn feed<T: Serialize>(&self, name: &str, data: impl FnOnce() -> T) {
         if self.listeners.receiver_count() > 0 {
             let _ = self.listeners.send(crate::web::event(name, &data()));

@@ -15,9 +15,14 @@ mod intake;
 mod nats;
 mod probing;
 mod protocol;
+mod relay;
+mod shared_alerts;
+mod sharing;
+mod stopping;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,17 +35,19 @@ use clock::Clock;
 use futures_util::FutureExt;
 use nats::Messaging;
 use sd_notify::NotifyState;
+use sharing::Sharing;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep_until, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::core::Core;
 use crate::alert::Outbox;
 use crate::engine::Engine;
+use crate::fleet::{self, Fleet, Heard, Identity};
 use crate::probe::{Budget, Calls, Prober};
-use crate::publish::Publisher;
+use crate::publish::{Report, link};
 use crate::registry::{Invalid, Registry};
 use crate::spec::{Http, Level};
 use crate::store::{Saved, Store, Write};
@@ -48,8 +55,7 @@ use crate::text::count;
 use crate::web;
 
 const TICK: Duration = Duration::from_secs(1);
-/// A writing skill or a workflow's cleanup is not cut off halfway by a stop, unless it takes longer than this.
-const WRITE_GRACE: Duration = Duration::from_secs(60);
+const REPORTS_AT_ONCE: usize = 1024;
 
 /// A part of the daemon ended that never should.
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +108,7 @@ struct Daemon {
     /// Where HTTP is served, and to whom.
     web: (SocketAddr, watch::Sender<Http>),
     queries: mpsc::Receiver<control::Query>,
+    from_nats: (mpsc::Sender<Report>, mpsc::Receiver<Report>),
     /// Each gives its name if it ends.
     services: JoinSet<&'static str>,
 }
@@ -118,8 +125,15 @@ impl Daemon {
         let address = registry.settings.listen()?;
         registry.settings.require("http")?;
         let (access, granted) = watch::channel(registry.settings.http.clone());
-        let publisher = Publisher::new(node.clone(), saved.epoch);
+        let identity =
+            Identity { node: node.clone(), epoch: saved.epoch, run: rand::random(), home: home(&state_dir)? };
         let (outbox, clock) = (Outbox::new(store.clone(), saved.outbox), Clock::start());
+        let mut fleet =
+            Fleet::new(clock.now(), identity.clone(), !registry.settings.nats.is_private(), saved.had_peers);
+        if fleet.is_shared() {
+            fleet.stored_epochs = saved.states.iter().map(|(id, state)| (id.as_str().into(), state.epoch())).collect();
+        }
+        let (asker, queries) = mpsc::channel(64);
         let ledger = store.clone();
         let record_calls = move |scope: &str, calls: &Calls| {
             ledger.write(Write::Calls(scope.to_owned(), calls.clone()));
@@ -145,14 +159,15 @@ impl Daemon {
             node,
             clock,
             store,
-            publisher,
+            fleet,
+            sharing: Sharing::new(identity, saved.had_peers),
+            asker: asker.clone(),
         };
         // Before NATS is reached, so that the bucket is never reconciled against an empty set.
         core.adopt_registry();
         core.prune_history();
         core.carry_out_effects();
 
-        let (asker, queries) = mpsc::channel(64);
         let mut daemon = Self {
             config: config.to_owned(),
             state_dir,
@@ -160,6 +175,7 @@ impl Daemon {
             messaging: Messaging::default(),
             web: (address, access),
             queries,
+            from_nats: mpsc::channel(REPORTS_AT_ONCE),
             services: JoinSet::new(),
         };
         daemon.connect().await?;
@@ -177,9 +193,10 @@ impl Daemon {
 
     async fn connect(&mut self) -> anyhow::Result<()> {
         self.messaging.stop().await;
-        self.messaging =
-            Messaging::start(&self.core.catalog.registry, &self.state_dir, &self.core.publisher, &self.core.inbox)
-                .await?;
+        // What the last session had yet to say would be taken for the next one's.
+        self.from_nats = mpsc::channel(REPORTS_AT_ONCE);
+        self.core.fleet.handle_heard(self.core.clock.now(), Heard::Closed);
+        self.messaging = Messaging::start(&self.core, &self.state_dir, self.from_nats.0.clone()).await?;
         self.core.prober = Arc::new(self.core.prober.with_nats(self.messaging.client.clone()));
         Ok(())
     }
@@ -189,46 +206,58 @@ impl Daemon {
         let mut ticks = interval(sd_notify::watchdog_enabled().map_or(TICK, |limit| (limit / 4).min(TICK)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut loading, inbox) = (JoinSet::new(), self.core.inbox.clone());
-        self.announce("watching");
+        let (delivered, mut heard, mut is_announced) = (self.core.alerting.outbox.delivered.clone(), Vec::new(), false);
         loop {
             self.core.advance();
+            if self.core.sharing.is_name_taken {
+                bail!("another daemon on this NATS is named {}; give each its own `node`", self.core.node);
+            }
+            if self.core.fleet.is_ready() && !std::mem::replace(&mut is_announced, true) {
+                self.announce("watching");
+            }
             let deadline = self.core.next_deadline().map(|deadline| self.core.clock.instant_of(deadline));
             tokio::select! {
-                Some(finished) = self.core.probes.join_next() => self.core.finish(finished?),
-                () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
-                () = inbox.filled.notified() => self.core.await_reports(),
-                Some(query) = self.queries.recv() => self.core.answer(query),
-                _ = ticks.tick() => {
-                    if self.messaging.has_crashed() {
-                        bail!(Crashed("the NATS publisher"));
-                    }
-                    self.core.tick();
-                    if loading.is_empty() && self.core.catalog.registry.take_change_of_imports() {
-                        let registry = self.core.catalog.registry.clone();
-                        loading.spawn_blocking(move || Loaded::Imports(registry.relinked().usable()));
-                    }
-                    notify(&[NotifyState::Watchdog]);
-                }
-                chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
-                    Chime::Second => {
-                        self.core.engine.handle_calendar_tick(self.core.clock.now());
-                        self.core.start_digest_if_due(self.core.clock.now());
-                    }
-                    Chime::FiveMinutes => self.core.store.write(Write::RollUp),
-                    Chime::Hour => self.core.prune_history(),
-                },
-                // A signal that comes during a reload waits for it, and then starts another.
-                _ = hangups.recv(), if loading.is_empty() => {
-                    notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
-                    loading.spawn(load(self.config.clone()).map(Loaded::Everything));
-                }
-                Some(loaded) = loading.join_next() => match loaded? {
-                    Loaded::Everything(loaded) => self.reload(loaded).await,
-                    Loaded::Imports(loaded) => self.take_imports(loaded),
-                },
-                Some(ended) = self.services.join_next() => bail!(Crashed(ended.unwrap_or("a task"))),
-                () = stop.cancelled() => return Ok(()),
+                           Some(finished) = self.core.probes.join_next() => self.core.finish(finished?),
+                           () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
+                           () = inbox.filled.notified() => self.core.await_reports(),
+                           _ = self.from_nats.1.recv_many(&mut heard, REPORTS_AT_ONCE) => self.core.hear(heard.drain(..)),
+                           () = delivered.notified() => self.core.share_alerts(false),
+                           // Until it knows which skills are its own, it would answer that there are none.
+                           Some(query) = self.queries.recv(), if is_announced => self.core.answer(query),
+                           _ = ticks.tick() => {
+                               if self.messaging.has_crashed() {
+                                   bail!(Crashed("the NATS publisher"));
+                               }
+                               self.core.tick();
+                               if loading.is_empty() && self.core.catalog.registry.take_change_of_imports() {
+                                   let registry = self.core.catalog.registry.clone();
+                                   loading.spawn_blocking(move || Loaded::Imports(registry.relinked().usable()));
+                               }
+                               notify(&[NotifyState::Watchdog]);
+                           }
+                           chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
+                               Chime::Second => {
+                                   self.core.engine.handle_calendar_tick(self.core.clock.now());
+                                   self.core.start_digest_if_due(self.core.clock.now());
+                               }
+                               Chime::FiveMinutes => self.core.store.write(Write::RollUp),
+                               Chime::Hour => {
+            self.core.prune_history();
+            self.core.share_alerts(true);
             }
+                           },
+                           // A signal that comes during a reload waits for it, and then starts another.
+                           _ = hangups.recv(), if is_announced && loading.is_empty() => {
+                               notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
+                               loading.spawn(load(self.config.clone()).map(Loaded::Everything));
+                           }
+                           Some(loaded) = loading.join_next() => match loaded? {
+                               Loaded::Everything(loaded) => self.reload(loaded).await,
+                               Loaded::Imports(loaded) => self.take_imports(loaded),
+                           },
+                           Some(ended) = self.services.join_next() => bail!(Crashed(ended.unwrap_or("a task"))),
+                           () = stop.cancelled() => return Ok(()),
+                       }
         }
     }
 
@@ -266,11 +295,15 @@ impl Daemon {
         ["reload", "imports"].iter().for_each(|of| self.core.set_trouble(of, None));
         self.core.adopt_registry();
         self.core.prune_history();
-        if is_outdated
-            && !is_private
-            && let Err(error) = self.connect().await
-        {
-            tracing::error!("{error:#}");
+        if is_outdated && !is_private {
+            let (before, nats) = (&self.messaging.settings, &self.core.catalog.registry.settings.nats);
+            let shares_a_server = link::servers(before).iter().any(|server| link::servers(nats).contains(server));
+            if before.is_private() || before.prefix != nats.prefix || !shares_a_server {
+                self.core.start_over_in_fleet();
+            }
+            if let Err(error) = self.connect().await {
+                tracing::error!("{error:#}");
+            }
         }
         self.announce("reloaded; watching");
     }
@@ -293,29 +326,12 @@ impl Daemon {
         tracing::info!("{status}");
         notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
     }
+}
 
-    async fn stop(mut self) {
-        notify(&[NotifyState::Stopping]);
-        let core = &mut self.core;
-        core.prober.stop.cancel();
-        let finish_writes = async {
-            while core.writes_under_way > 0
-                && let Some(Ok(finished)) = core.probes.join_next().await
-            {
-                core.finish(finished);
-            }
-        };
-        let _ = timeout(WRITE_GRACE, finish_writes).await;
-        core.probes.shutdown().await;
-        core.carry_out_effects();
-        core.save_states(usize::MAX);
-        core.post(&[]);
-        // A mail that is being handed over would be sent again after the next start.
-        let _ = timeout(Duration::from_secs(2), core.alerting.outbox.pause()).await;
-        self.services.shutdown().await;
-        tokio::join!(core.prober.close(), self.messaging.stop());
-        tracing::info!("stopped");
-    }
+/// The same for two daemons only if the first has ended, as it held the folder's lock.
+fn home(state_dir: &Path) -> std::io::Result<u64> {
+    let (boot, folder) = (std::fs::read_to_string("/proc/sys/kernel/random/boot_id"), state_dir.metadata()?);
+    Ok(fleet::hash(&format!("{} {} {}", boot.unwrap_or_default(), folder.dev(), folder.ino())))
 }
 
 async fn named(name: &'static str, service: impl Future) -> &'static str {

@@ -1,20 +1,27 @@
-//! The daemon's NATS side as one unit, which a reload can replace: the private server, the connections, the writer and the reader of reports.
+//! The daemon's NATS side as one unit, which a reload can replace: the private server, the connections, the session, the relay and the reader of reports.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use async_nats::Client;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::inbox::SharedInbox;
-use super::intake;
-use crate::publish::{PrivateServer, Publisher};
+use super::core::Core;
+use super::{intake, relay};
+use crate::publish::{PrivateServer, Report};
 use crate::registry::Registry;
 use crate::spec::Nats;
 
 /// A task that ends only when told to.
 struct Task(CancellationToken, JoinHandle<()>);
+
+impl Task {
+    fn until_stopped(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        let stop = CancellationToken::new();
+        Self(stop.clone(), tokio::spawn(async move { _ = stop.run_until_cancelled(work).await }))
+    }
+}
 
 pub struct Messaging {
     pub settings: Nats,
@@ -32,29 +39,28 @@ impl Default for Messaging {
 
 impl Messaging {
     /// Fails only if a private server is wanted and cannot be started.
-    pub async fn start(
-        registry: &Registry,
-        state_dir: &Path,
-        publisher: &Publisher,
-        inbox: &Arc<SharedInbox>,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(core: &Core, state_dir: &Path, reports: mpsc::Sender<Report>) -> anyhow::Result<Self> {
+        let registry = &core.catalog.registry;
         let settings = &registry.settings;
         let mut private = None;
         if settings.nats.is_private() && settings.require("nats").is_ok() {
             let server = PrivateServer::prepare(&settings.nats, state_dir)?;
             private = Some((server.start().await?, server));
         }
-        let (mut tasks, stop) = (Vec::new(), CancellationToken::new());
-        let connected = publisher
-            .connect(settings, registry.redactor.clone(), private.as_ref().map(|(_, server)| server), stop.clone())
-            .await;
-        let client = connected.map(|(client, writer)| {
-            tasks.push(Task(stop, tokio::spawn(writer)));
+        let (mut tasks, server) = (Vec::new(), private.as_ref().map(|(_, server)| server));
+        let connected =
+            core.sharing.link.connect((settings, &core.node), registry.redactor.clone(), server, reports).await;
+        let client = connected.map(|(client, session)| {
+            tasks.push(Task::until_stopped(session));
+            if server.is_none() {
+                let subject = settings.nats.names().node_subject(&core.node);
+                tasks.push(Task::until_stopped(relay::serve(client.clone(), subject, core.asker.clone())));
+            }
             client
         });
         if client.is_ok() {
             let stop = CancellationToken::new();
-            tasks.push(Task(stop.clone(), tokio::spawn(intake::start(settings, inbox.clone(), stop).await?)));
+            tasks.push(Task(stop.clone(), tokio::spawn(intake::start(settings, core.inbox.clone(), stop).await?)));
         }
         if let Some((running, server)) = private {
             let stop = CancellationToken::new();

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 
 use super::catalog::Work;
 use super::core::Core;
+use super::shared_alerts::News;
 use crate::check::{Observation, ProbeResult, Verdict};
 use crate::engine::Job;
 use crate::probe::{Order, Trace};
@@ -37,6 +38,7 @@ impl Core {
             .map(|step| self.catalog.skill(&step.skill).cloned())
             .collect();
         let is_blocked = workflow.is_some() && !job.is_demanded() && self.engine.is_blocked(&job.plan.id);
+        let is_left_alone = job.plan.writes && !self.fleet.is_sure_owner(self.clock.now());
         if job.plan.writes {
             // If the daemon dies now, the next one must know that this call was made.
             self.writes_under_way += 1;
@@ -47,6 +49,9 @@ impl Core {
             let mut trace = Trace::default();
             let probe = async {
                 match &work {
+                    _ if is_left_alone => {
+                        Verdict::Inconclusive("it writes, and is not called while this node is cut off".into()).into()
+                    }
                     _ if is_blocked => {
                         Verdict::Inconclusive("it was not run, as a skill that it needs was faulty".into()).into()
                     }
@@ -138,7 +143,7 @@ impl Core {
         tracing::error!(skill = id, "{id} could not clean up: {failure}");
         let message =
             format!("{failure}. It is not run again until that works, or you remove what is left and `accept` it");
-        self.alerting.policy.handle_concern(now, id, Concern { kind: ConcernKind::Cleanup, message });
+        self.report_news(now, id, News::Concern(Concern { kind: ConcernKind::Cleanup, message }));
         self.post(&[]);
         self.save_state(id);
     }

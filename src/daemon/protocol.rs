@@ -11,20 +11,25 @@ use tokio::sync::{mpsc, oneshot};
 use super::inbox::ReportCounts;
 use crate::alert::Silence;
 use crate::check::ProbeResult;
+use crate::fleet::Member;
 use crate::store::history::{Latest, Past, Series};
 use crate::wire::Record;
 
 /// The loop makes this many records at a time, so that a look at a large fleet delays no probe.
 const RECORDS_AT_ONCE: usize = 200;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Daemon,
-    Names,
+    Names {
+        own_only: bool,
+    },
     Records(Vec<Arc<str>>),
     /// [`put`] makes it of the three above.
     Overview,
+    /// The same for the skills that this node probes.
+    OwnOverview,
     Skill(String),
     History {
         skill: String,
@@ -45,6 +50,10 @@ pub enum Request {
         by: String,
     },
     Expire(Vec<u32>),
+    /// To be answered without asking another node.
+    Here(Box<Request>),
+    /// The same, from another node.
+    Relayed(Box<Request>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,6 +94,8 @@ pub struct DaemonReport {
     pub started: DateTime<Utc>,
     pub at: DateTime<Utc>,
     pub nats: String,
+    /// Empty for a daemon on its own.
+    pub fleet: Vec<Member>,
     pub is_publishing: bool,
     pub queued_events: usize,
     pub is_storing: bool,
@@ -136,17 +147,23 @@ pub struct SkillReport {
 
 pub type Query = (Request, oneshot::Sender<Answer>);
 
+pub(super) async fn ask(queries: &mpsc::Sender<Query>, request: Request) -> Option<Answer> {
+    let (sender, answer) = oneshot::channel();
+    queries.send((request, sender)).await.ok()?;
+    answer.await.ok()
+}
+
 /// Puts a request to the daemon's loop, from inside the process. `None` means that it is stopping.
 pub async fn put(queries: &mpsc::Sender<Query>, request: Request) -> Option<Answer> {
-    let ask = async |request| {
-        let (sender, answer) = oneshot::channel();
-        queries.send((request, sender)).await.ok()?;
-        answer.await.ok()
+    let ask = |request| ask(queries, request);
+    let own_only = match request {
+        Request::Overview => false,
+        Request::OwnOverview => true,
+        _ => return ask(request).await,
     };
-    if !matches!(request, Request::Overview) {
-        return ask(request).await;
-    }
-    let (Answer::Names(mut names), mut skills) = (ask(Request::Names).await?, Vec::new()) else { return None };
+    let (Answer::Names(mut names), mut skills) = (ask(Request::Names { own_only }).await?, Vec::new()) else {
+        return None;
+    };
     names.sort();
     for names in names.chunks(RECORDS_AT_ONCE) {
         let Answer::Records(records) = ask(Request::Records(names.to_vec())).await? else { return None };

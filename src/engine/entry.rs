@@ -51,6 +51,11 @@ pub struct State {
     pub(super) pitch: Option<Box<Pitch>>,
     pub(super) shift: Option<Box<Shift>>,
     pub(super) trial: Option<Box<Trial>>,
+    /// Higher each time that a daemon takes the skill up.
+    pub(super) epoch: u64,
+    /// It comes from another daemon, whose schedule goes on.
+    #[serde(skip)]
+    pub(super) is_inherited: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -241,7 +246,7 @@ impl Entry {
         (metrics, factors)
     }
 
-    /// With no node, epoch or sequence number yet.
+    /// With no node or sequence number yet.
     pub fn record(&self, now: i64) -> Record {
         let State { health, traffic, status, reason, previous, since, .. } = &self.state;
         let (metrics, factors) = self.measure(now);
@@ -276,6 +281,7 @@ impl Entry {
             gray: self.gray(),
             since: DateTime::from_timestamp_millis(*since).unwrap_or_default(),
             at: DateTime::from_timestamp_millis(now).unwrap_or_default(),
+            epoch: self.state.epoch,
             ..Record::default()
         }
     }

@@ -122,6 +122,12 @@ impl Health {
         }
     }
 
+    /// Another daemon found it faulty.
+    pub fn declare_outage(&mut self, failure: Failure) {
+        self.loss.declare_outage();
+        self.last_failure = Some(failure);
+    }
+
     pub fn end_outage_if_passing(&mut self) {
         self.loss.is_faulty &= self.loss.passes_in_a_row() == 0;
     }

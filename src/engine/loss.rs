@@ -138,6 +138,10 @@ impl Loss {
         (self.has_relapsed, self.recovered_at) = (false, None);
     }
 
+    pub fn declare_outage(&mut self) {
+        (self.is_faulty, self.passes) = (true, Run::default());
+    }
+
     pub fn is_flaky(&self) -> bool {
         self.acute.is_flagged || self.chronic.is_flagged
     }

@@ -6,6 +6,7 @@
 mod counter;
 mod entry;
 mod gate;
+mod handover;
 mod health;
 mod latency;
 mod loss;
@@ -169,7 +170,8 @@ impl Engine {
                     changed.push((key, Some(old)));
                 }
             } else {
-                let state = stored(&plan.id).unwrap_or_else(|| State { since: now, ..State::default() });
+                let mut state = stored(&plan.id).unwrap_or_else(|| State { since: now, ..State::default() });
+                state.epoch = state.epoch.saturating_add(1).max(self.epoch);
                 self.next_key += 1;
                 self.keys.insert(plan.id.clone(), self.next_key);
                 self.entries.insert(self.next_key, Entry::new(plan, state));
@@ -183,11 +185,13 @@ impl Engine {
         }
     }
 
+    fn take_out(&mut self, id: &str) -> Option<Entry> {
+        let key = self.keys.remove(id)?;
+        self.entries.remove(&key).inspect(|entry| self.leave_groups(key, &entry.plan))
+    }
+
     pub fn handle_removal(&mut self, now: i64, id: &str) {
-        let Some((key, entry)) = self.keys.remove(id).and_then(|key| Some((key, self.entries.remove(&key)?))) else {
-            return;
-        };
-        self.leave_groups(key, &entry.plan);
+        let Some(entry) = self.take_out(id) else { return };
         if entry.is_published() {
             self.seq += 1;
             let last = entry.record(now);
@@ -279,7 +283,7 @@ impl Engine {
     }
 
     fn signed(&self, record: Record) -> Record {
-        Record { node: self.node.clone(), epoch: self.epoch, seq: self.seq, ..record }
+        Record { node: self.node.clone(), seq: self.seq, ..record }
     }
 
     fn join_groups(&mut self, key: Key) {

@@ -14,11 +14,16 @@ use crate::wire::Status;
 const START_STEP_MS: i64 = 50;
 const START_SPREAD_MS: i64 = 2000;
 
+/// Takes the turn of a skill that another daemon probes. No skill has this key.
+const ELSEWHERE: Key = 0;
+
 /// Deals the skills out in a new random order each cycle.
 #[derive(Default)]
 pub struct Sampler {
     settings: Option<Sampling>,
     members: BTreeSet<Key>,
+    /// How many more there are with other daemons.
+    pub elsewhere: usize,
     deck: Vec<Key>,
     next_round: Option<i64>,
 }
@@ -41,7 +46,7 @@ impl Sampler {
     }
 
     pub fn cycle_ms(&self) -> i64 {
-        let rounds = |batch: u32| self.members.len().div_ceil(batch as usize).max(1) as i64;
+        let rounds = |batch: u32| (self.members.len() + self.elsewhere).div_ceil(batch as usize).max(1) as i64;
         self.settings.map_or(0, |sampling| sampling.every.millis() * rounds(sampling.batch.get()))
     }
 }
@@ -123,9 +128,12 @@ impl Engine {
             return;
         }
         entry.due = None;
+        let is_inherited =
+            std::mem::take(&mut entry.state.is_inherited) && entry.state.health.urge(&entry.plan).is_none();
         // It may have been mended, and its next turn may be a day away.
-        let may_be_mended =
-            entry.state.status >= Status::Degraded && old.is_none_or(|old| old.digest != entry.plan.digest);
+        let may_be_mended = entry.state.status >= Status::Degraded
+            && !is_inherited
+            && old.is_none_or(|old| old.digest != entry.plan.digest);
         if may_be_mended && !matches!(entry.plan.cadence, Cadence::Every(_)) {
             return self.hasten(now, key);
         }
@@ -136,7 +144,7 @@ impl Engine {
 
         let is_listing = matches!(entry.plan.role, Role::Listing { .. });
         let is_same_call = old.is_some_and(|old| old.digest == entry.plan.digest) && !is_listing;
-        let keeps_its_time = is_same_call || entry.plan.writes;
+        let keeps_its_time = is_same_call || entry.plan.writes || (is_inherited && !is_listing);
         match entry.state.last_started.filter(|_| keeps_its_time) {
             Some(last) => due = due.max(last.min(now) + interval_ms),
             None if spread_ms < *interval_ms && count > 1 => {
@@ -185,7 +193,8 @@ impl Engine {
     }
 
     fn deal_batch(&mut self, now: i64) {
-        let Sampler { settings: Some(sampling), members, deck, next_round: Some(round) } = &mut self.sampler else {
+        let Sampler { settings: Some(sampling), members, elsewhere, deck, next_round: Some(round) } = &mut self.sampler
+        else {
             return;
         };
         if *round > now || members.is_empty() {
@@ -193,9 +202,9 @@ impl Engine {
         }
         let on_time = round.saturating_add(sampling.every.millis());
         *round = if on_time > now { on_time } else { now + sampling.every.millis() };
-        deck.retain(|key| members.contains(key));
+        deck.retain(|key| *key == ELSEWHERE || members.contains(key));
         if deck.is_empty() {
-            deck.extend(members.iter());
+            deck.extend(members.iter().copied().chain(std::iter::repeat_n(ELSEWHERE, *elsewhere)));
             deck.shuffle(&mut self.rng);
         }
         // A restart deals again at once, which must not make a skill write more often.

@@ -191,7 +191,7 @@ impl Engine {
         score.zip(entry.published_score).is_some_and(|(score, published)| score.abs_diff(published) >= SCORE_STEP)
     }
 
-    fn publish(&mut self, now: i64, key: Key, effect: impl FnOnce(Record) -> Effect) {
+    pub(super) fn publish(&mut self, now: i64, key: Key, effect: impl FnOnce(Record) -> Effect) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         entry.probes_since_scored = 0;
         if entry.is_published() {

@@ -22,12 +22,22 @@ type Recorder = Box<dyn Fn(&str, &Calls) + Send + Sync>;
 pub struct Budget {
     spent: Mutex<HashMap<String, Calls>>,
     record: Option<Recorder>,
+    /// The calls of other daemons, by scope and node.
+    elsewhere: Mutex<HashMap<String, HashMap<String, Calls>>>,
 }
 
 impl Budget {
     /// `record` is told of each call before it is made.
     pub fn new(spent: HashMap<String, Calls>, record: impl Fn(&str, &Calls) + Send + Sync + 'static) -> Self {
-        Self { spent: Mutex::new(spent), record: Some(Box::new(record)) }
+        Self { spent: Mutex::new(spent), record: Some(Box::new(record)), elsewhere: Mutex::default() }
+    }
+
+    pub fn spent(&self) -> HashMap<String, Calls> {
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_spent_elsewhere(&self, scope: String, node: String, calls: Calls) {
+        self.elsewhere.lock().unwrap_or_else(PoisonError::into_inner).entry(scope).or_default().insert(node, calls);
     }
 
     /// Counts one call against every limit, or against none if any is reached.
@@ -36,7 +46,10 @@ impl Budget {
         for CallLimit { scope, per_day } in limits {
             let Calls(calls) = spent.entry(scope.clone()).or_default();
             calls.retain(|then, _| slot - then <= SLOTS_A_DAY);
-            if calls.values().sum::<u32>() >= *per_day {
+            let elsewhere = self.elsewhere.lock().unwrap_or_else(PoisonError::into_inner);
+            let theirs = elsewhere.get(scope).into_iter().flat_map(HashMap::values);
+            let theirs = theirs.flat_map(|calls| calls.0.range(slot - SLOTS_A_DAY..)).map(|(_, count)| count);
+            if calls.values().chain(theirs).map(|count| u64::from(*count)).sum::<u64>() >= u64::from(*per_day) {
                 return Err(Fault::ours(format!("the `max_calls_per_day` of {per_day} for {scope} is used up")));
             }
         }

@@ -115,7 +115,7 @@ pub struct Prober {
     pub stop: CancellationToken,
     /// Read for as long as a workflow runs, and written to close a server that a reload has replaced.
     pub in_use: Arc<tokio::sync::RwLock<()>>,
-    budget: Arc<Budget>,
+    pub budget: Arc<Budget>,
 }
 
 impl Prober {

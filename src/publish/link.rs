@@ -28,7 +28,7 @@ pub async fn options(settings: &Settings) -> anyhow::Result<ConnectOptions> {
     let mut options = ConnectOptions::new()
         .name("skillwatch")
         .connection_timeout(CONNECT_WAIT)
-        .ping_interval(Duration::from_secs(10))
+        .ping_interval(crate::client::PING_EVERY)
         .reconnect_delay_callback(|attempts| Duration::from_millis(100 * (attempts as u64).saturating_sub(1).min(10)));
 
     let servers = servers(nats);

@@ -1,61 +1,48 @@
-//! Status to NATS: events, the status bucket and the heartbeat. An outage here stops nothing else.
+//! The connection to NATS, and what passes over it for [`crate::fleet`]. An outage here stops nothing else.
 
-mod backlog;
 pub mod link;
 mod private;
+mod session;
 mod streams;
-mod writer;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use async_nats::{Client, Event};
-use backlog::Backlog;
 pub use private::{PrivateServer, find_program};
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::mpsc;
 
 use crate::check::Redactor;
-use crate::engine::Effect;
+use crate::fleet::{Batch, Heard};
 use crate::spec::Settings;
+use crate::wire::encode_key;
 
-/// Takes effects at any time. They reach NATS while a task from [`Publisher::connect`] runs.
-#[derive(Clone)]
-pub struct Publisher(Arc<Shared>);
-
-struct Shared {
-    node: String,
-    epoch: u64,
-    backlog: Mutex<Backlog>,
-    has_work: Notify,
-    pulse: Mutex<Instant>,
-    link: Mutex<Link>,
+pub enum Report {
+    /// Where the batches of the session that begins are to go.
+    Opened(mpsc::Sender<Batch>),
+    Heard(Heard),
 }
 
+/// How the connection is doing.
+#[derive(Clone, Default)]
+pub struct Link(Arc<Mutex<Condition>>);
+
 #[derive(Default)]
-struct Link {
+struct Condition {
     address: String,
     redactor: Arc<Redactor>,
     /// `None` until there is something to say.
     state: Option<Result<(), String>>,
+    unreplicated: Option<String>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Shared {
-    fn backlog(&self) -> MutexGuard<'_, Backlog> {
-        lock(&self.backlog)
-    }
-
-    fn since_pulse(&self) -> Duration {
-        lock(&self.pulse).elapsed()
+impl Link {
+    fn condition(&self) -> MutexGuard<'_, Condition> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Logs only what is news.
     fn report(&self, trouble: Option<String>) {
-        let mut link = lock(&self.link);
+        let mut link = self.condition();
         let state = trouble.map_or(Ok(()), |trouble| Err(link.redactor.line(&trouble, 400)));
         if link.state.as_ref() != Some(&state) {
             match &state {
@@ -65,73 +52,48 @@ impl Shared {
             link.state = Some(state);
         }
     }
-}
 
-impl Publisher {
-    pub fn new(node: String, epoch: u64) -> Self {
-        let pulse = Mutex::new(Instant::now());
-        Self(Arc::new(Shared {
-            node,
-            epoch,
-            backlog: Mutex::default(),
-            has_work: Notify::new(),
-            pulse,
-            link: Mutex::default(),
-        }))
+    fn set_unreplicated(&self, stream: Option<String>) {
+        self.condition().unreplicated = stream;
     }
 
-    pub fn publish(&self, effect: &Effect) {
-        self.0.backlog().add(effect);
-        self.0.has_work.notify_one();
-    }
-
-    /// The engine's sign of life. Without it the heartbeat stops.
-    pub fn pulse(&self) {
-        *lock(&self.0.pulse) = Instant::now();
-    }
-
-    pub fn queued_events(&self) -> usize {
-        self.0.backlog().queued_events()
+    /// A stream on a cluster that has fewer than three copies.
+    pub fn unreplicated(&self) -> Option<String> {
+        self.condition().unreplicated.clone()
     }
 
     /// Where status goes, and why it does not get there, if it does not.
-    pub fn link(&self) -> (String, Option<String>) {
-        let link = lock(&self.0.link);
+    pub fn describe(&self) -> (String, Option<String>) {
+        let link = self.condition();
         (link.address.clone(), link.state.clone().unwrap_or_else(|| Err("connecting".into())).err())
     }
 
-    /// Gives a client for talking to skills and routers, and the task that publishes until `stop`.
+    /// Gives a client for talking to skills and other daemons, and the task that serves `reports`, which never ends.
     /// A server that is down is no error. Settings that cannot be used are.
     pub async fn connect(
         &self,
-        settings: &Settings,
+        (settings, node): (&Settings, &str),
         redactor: Arc<Redactor>,
         private: Option<&PrivateServer>,
-        stop: CancellationToken,
+        reports: mpsc::Sender<Report>,
     ) -> Result<(Client, impl Future<Output = ()> + use<>), String> {
         let address = redactor.line(&link::address(&settings.nats), 200);
-        *lock(&self.0.link) = Link { address, redactor, state: None };
+        *self.condition() = Condition { address, redactor, ..Condition::default() };
         let (client, for_skills) = self.clients(settings, private).await.map_err(|error| {
-            self.0.report(Some(format!("{error:#}")));
+            self.report(Some(format!("{error:#}")));
             format!("skillwatch cannot connect to NATS: {error:#}")
         })?;
-        let writer = writer::Writer {
-            shared: self.0.clone(),
-            client,
-            names: settings.nats.names(),
-            is_private: private.is_some(),
-            twin: Mutex::default(),
-        };
-        Ok((for_skills, writer.run(stop)))
+        let (names, node_key, is_private) = (settings.nats.names(), encode_key(node), private.is_some());
+        Ok((for_skills, session::Session { link: self.clone(), client, names, node_key, is_private, reports }.run()))
     }
 
     async fn clients(&self, settings: &Settings, private: Option<&PrivateServer>) -> anyhow::Result<(Client, Client)> {
-        let shared = self.0.clone();
+        let link = self.clone();
         let on_event = move |event| {
             match event {
-                Event::Disconnected => shared.report(Some("the connection was lost".into())),
-                Event::ClientError(error) => shared.report(Some(format!("cannot connect: {error}"))),
-                Event::ServerError(error) => shared.report(Some(error.to_string())),
+                Event::Disconnected => link.report(Some("the connection was lost".into())),
+                Event::ClientError(error) => link.report(Some(format!("cannot connect: {error}"))),
+                Event::ServerError(error) => link.report(Some(error.to_string())),
                 _ => {}
             }
             std::future::ready(())
@@ -139,7 +101,9 @@ impl Publisher {
         let (options, servers) =
             (link::options(settings).await?.event_callback(on_event), link::servers(&settings.nats));
         let Some(private) = private else {
-            let client = options.retry_on_initial_connect().connect(servers).await?;
+            // With more tokens than any client's usual inbox, routers can be given theirs and not ours.
+            let client = options.custom_inbox_prefix("_INBOX.skillwatch.daemon").retry_on_initial_connect();
+            let client = client.connect(servers).await?;
             return Ok((client.clone(), client));
         };
         Ok((private.log_in(options).connect(servers).await?, link::connect(settings).await?))

@@ -57,14 +57,14 @@ impl Known {
     }
 
     /// For storing. A server may put its own key in a description or a default, and such a tool keeps only its name.
-    pub fn without_secrets(&self, redactor: &Redactor) -> String {
+    pub fn without_secrets(&self, redactor: &Redactor) -> Self {
         let mut stored = self.clone();
         for tool in stored.tools.values_mut() {
             if redactor.finds_secret_in(&serde_json::json!(tool).to_string()) {
                 *tool = Declared { name: std::mem::take(&mut tool.name), is_withheld: true, ..Declared::default() };
             }
         }
-        serde_json::json!(stored).to_string()
+        stored
     }
 }
 

@@ -15,6 +15,7 @@ use crate::registry::Known;
 pub struct Saved {
     /// Higher at each start.
     pub epoch: u64,
+    pub had_peers: bool,
     pub states: HashMap<String, State>,
     pub learned: HashMap<String, Learned>,
     pub listings: HashMap<String, Known>,
@@ -25,12 +26,13 @@ pub struct Saved {
 
 impl Saved {
     pub(super) fn load(db: &Connection) -> rusqlite::Result<Self> {
-        let last_epoch: Option<u32> =
-            db.query_row("SELECT value FROM meta WHERE key = 'epoch'", [], |row| row.get(0)).optional()?;
-        let epoch = last_epoch.unwrap_or(0) + 1;
+        let number =
+            |key| db.query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get::<_, u32>(0)).optional();
+        let epoch = number("epoch")?.unwrap_or(0) + 1;
         db.execute("REPLACE INTO meta VALUES ('epoch', ?)", [epoch])?;
         Ok(Self {
             epoch: epoch.into(),
+            had_peers: number("has_peers")? == Some(1),
             states: named(db, "SELECT name, state FROM skills WHERE state NOT NULL", [])?.collect(),
             learned: named(db, "SELECT name, learned FROM skills WHERE learned NOT NULL", [])?.collect(),
             listings: named(db, "SELECT source, known FROM listings", [])?.collect(),

@@ -3,28 +3,34 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::{ProbeRow, upkeep};
 use crate::alert::{Mail, Told};
 use crate::engine::State;
 use crate::probe::{Calls, Learned};
+use crate::registry::Known;
 use crate::spec::Retention;
-use crate::wire::{DriftEvent, Record};
+use crate::wire::{DriftEvent, Record, Status};
 
 const MOST_EVENTS_HELD: usize = 10_000;
 
 pub enum Write {
     State(Arc<str>, Box<(State, Learned)>),
+    /// The same from another daemon, as JSON.
+    Copy(Arc<str>, Box<[Box<RawValue>; 2]>),
     /// The skill is gone. Its history stays.
     Forget(Arc<str>),
-    /// A source's last good list as JSON, or `None` when the source is gone.
-    Listing(String, Option<String>),
+    /// A source's last good list, or `None` when the source is gone.
+    Listing(String, Option<Box<Known>>),
     /// The calls counted against a `max_calls_per_day`.
     Calls(String, Calls),
     Probe(Arc<str>, ProbeRow),
     Status(Box<Record>),
+    /// A record of another daemon's, which counts if its status is not the last one stored.
+    Heard(Box<Record>),
     Drift(Box<DriftEvent>),
     /// The skill's drift was accepted at this time.
     Accepted(Arc<str>, i64),
@@ -33,6 +39,7 @@ pub enum Write {
     /// The daemon that started at the first time was running at the second.
     Alive(i64, i64),
     MailDone(String),
+    HasPeers(bool),
     /// Sorts the latest probes in, and adds them to their hours.
     RollUp,
     /// Drops what is too old at this time.
@@ -47,10 +54,12 @@ impl Write {
             let (at, status) = (record.at.timestamp_millis(), record.status.to_string());
             run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", params![skill, at, kind, status, body])
         };
+        let save = |name: &str, state: &str, learned: &str| {
+            run("UPDATE skills SET state = ?, learned = ? WHERE id = ?", params![state, learned, skill_id(db, name)?])
+        };
         match self {
-            Self::State(name, saved) => {
-                run("UPDATE skills SET state = ?, learned = ? WHERE id = ?", params![json(&saved.0), json(&saved.1), skill_id(db, name)?])
-            }
+            Self::State(name, saved) => save(name, &json(&saved.0), &json(&saved.1)),
+            Self::Copy(name, saved) => save(name, saved[0].get(), saved[1].get()),
             // Every breaking drift since it was last well.
             Self::Accepted(name, at) => run(
                 "UPDATE events SET body = json_set(body, '$.accepted_at', ?2)
@@ -59,7 +68,7 @@ impl Write {
                 params![skill_id(db, name)?, json(&chrono::DateTime::from_timestamp_millis(*at)).trim_matches('"')],
             ),
             Self::Forget(name) => run("UPDATE skills SET state = NULL, learned = NULL WHERE name = ?", params![name]),
-            Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, known]),
+            Self::Listing(source, Some(known)) => run("REPLACE INTO listings VALUES (?, ?)", params![source, json(known)]),
             Self::Listing(source, None) => run("DELETE FROM listings WHERE source = ?", params![source]),
             Self::Calls(scope, calls) => run("REPLACE INTO calls VALUES (?, ?)", params![scope, json(calls)]),
             Self::Probe(name, ProbeRow { at, outcome, latency_ms, score, message }) => run(
@@ -67,6 +76,15 @@ impl Write {
                 params![skill_id(db, name)?, at.timestamp_millis(), outcome, latency_ms, score, message],
             ),
             Self::Status(record) => event(record, "status", json(record)),
+            Self::Heard(record) => {
+                let sql = "SELECT at, status FROM events WHERE skill = ? AND kind = 'status' ORDER BY at DESC, rowid DESC";
+                let last = db.prepare_cached(sql)?.query_row([skill_id(db, &record.skill)?], |row| row.try_into());
+                let (last_at, last_status): (i64, String) = last.optional()?.unwrap_or((0, Status::Unknown.to_string()));
+                let at = record.since.max(chrono::DateTime::from_timestamp_millis(last_at).unwrap_or_default());
+                let record = Record { at, ..Record::clone(record) };
+                if last_status == record.status.to_string() { Ok(()) } else { event(&record, "status", json(&record)) }
+            }
+            Self::HasPeers(has_peers) => run("REPLACE INTO meta VALUES ('has_peers', ?)", params![has_peers]),
             Self::Drift(drift) => event(&drift.record, "drift", json(drift)),
             Self::Mail(mails, told) => {
                 mails.iter().try_for_each(|mail| {
@@ -88,15 +106,16 @@ pub(super) fn compact(writes: &mut Vec<Write>) {
     writes.reverse();
     writes.retain_mut(|write| match &mut *write {
         Write::Probe(..) | Write::RollUp | Write::Prune(..) => false,
-        Write::Status(_) | Write::Drift(_) => {
+        Write::Status(_) | Write::Heard(_) | Write::Drift(_) => {
             events += 1;
             events <= MOST_EVENTS_HELD
         }
-        Write::State(name, _) => replaced.insert(("state", name.clone())),
+        Write::State(name, _) | Write::Copy(name, _) => replaced.insert(("state", name.clone())),
         Write::Accepted(name, _) => replaced.insert(("accepted", name.clone())),
         Write::Forget(name) => replaced.insert(("forget", name.clone())),
         Write::Listing(name, _) => replaced.insert(("listing", name.as_str().into())),
         Write::Calls(name, _) => replaced.insert(("calls", name.as_str().into())),
+        Write::HasPeers(_) => replaced.insert(("peers", "".into())),
         Write::Alive(..) => replaced.insert(("alive", "".into())),
         Write::Mail(mails, told) => {
             told.take_if(|_| !replaced.insert(("told", "".into())));

@@ -46,7 +46,8 @@ async fn next(site: &mut Site, listener: Option<Receiver<Bytes>>) -> Option<(Byt
             // The token that let it in may no longer hold.
             _ = site.access.changed() => return None,
         };
-        if let Ok(bytes) = received {
+        // An empty one asks for a new snapshot.
+        if let Some(bytes) = received.ok().filter(|bytes| !bytes.is_empty()) {
             return Some((bytes, listener));
         }
     }

@@ -19,7 +19,8 @@ pub async fn scrape(State(site): State<Site>) -> Result<Response, Failure> {
         page.daemon(&overview.daemon);
         Some(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text).into_response())
     };
-    site.ask(Request::Overview, write).await
+    // Summed over the nodes of a fleet, each skill is there once.
+    site.ask(Request::OwnOverview, write).await
 }
 
 type Gauge = (&'static str, &'static str, fn(&Record) -> Option<f64>);
@@ -104,6 +105,11 @@ impl Page {
             "troubles",
             "Things that are wrong with the daemon itself; `skillwatch status` names them.",
             daemon.troubles.len(),
+        );
+        self.single(
+            "fleet_nodes",
+            "Daemons that this one shares its skills with, and itself.",
+            daemon.fleet.len().max(1),
         );
         self.single("nats_up", "1 while status reaches NATS.", u8::from(daemon.is_publishing));
         self.single("nats_queued_events", "Events that wait for NATS.", daemon.queued_events);

@@ -314,6 +314,16 @@ impl Names {
     pub fn node_bucket(&self) -> String {
         format!("{}_nodes", self.prefix)
     }
+
+    /// What daemons share with each other. Routers have no use for it.
+    pub fn fleet_bucket(&self) -> String {
+        format!("{}_fleet", self.prefix)
+    }
+
+    /// Where one daemon takes the others' requests.
+    pub fn node_subject(&self, node: &str) -> String {
+        format!("{}.node.{}", self.prefix, encode_key(node))
+    }
 }
 
 /// A name as one subject token and bucket key.

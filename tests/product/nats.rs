@@ -57,7 +57,7 @@ async fn status_arrives_when_nats_starts_late_or_restarts_with_or_without_its_st
     daemon.until_is("a", "faulty").await;
     assert_has(project.run(&["status"]).await.stdout, "status may not be reaching routers");
 
-    let routers = routers(&nats.url(), &["a", "b"]);
+    let routers = routers(&format!("nats://127.0.0.1:{},{}", free_port(), nats.url()), &["a", "b"]);
     nats.start().await;
     until_routers_rank(&routers, &["b"]).await;
     for (broken, healthy, loses_store) in [("b", "a", false), ("a", "b", true)] {
@@ -318,17 +318,4 @@ async fn wrong_credentials_are_reported_and_mended_by_a_reload() {
     project.write("token", "right-token");
     daemon.reload().await;
     daemon.until_it_says("publishing status at").await;
-}
-
-#[tokio::test]
-async fn two_daemons_with_one_name_say_so_and_leave_each_others_records_alone() {
-    let (http, nats) = (Http::start().await, Nats::started().await);
-    let projects = [two_skills(&http, json!({"url": nats.url()})), two_skills(&http, json!({"url": nats.url()}))];
-    projects[1].set_skills(&http.skill("c", json!({})));
-    let daemons = [projects[0].start().await, projects[1].start().await];
-    for daemon in &daemons {
-        daemon.until_it_says("give each its own `node`").await;
-    }
-    let client = Client::connect(&nats.url()).await.unwrap();
-    until("all three records", async || client.skills() == ["a", "b", "c"]).await;
 }

@@ -118,6 +118,15 @@ impl McpServer {
     /// For good: nothing starts it again.
     pub async fn close(&self) {
         self.closed.cancel();
+        self.disconnect().await;
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.state.try_lock().is_ok_and(|state| state.connection.is_some())
+    }
+
+    /// The next call starts it again.
+    pub async fn disconnect(&self) {
         if let Some(connection) = self.state.lock().await.connection.take() {
             connection.session.close().await;
         }

@@ -16,6 +16,9 @@ let [isDrawDue, isLoading, refreshedAt] = [false, false, 0];
 
 const view = () => (choices().has("skill") ? skill : overview);
 
+/** @type {(daemon: Daemon) => string} */
+const nodeName = ({ node, fleet }) => (fleet.length ? `${node}, one of ${fleet.length} nodes` : node);
+
 function draw() {
   if (!main || !link || !lost) return;
   const { daemon, isLost } = live;
@@ -30,7 +33,7 @@ function draw() {
       ),
   ]);
   show(link, [
-    daemon && h("span.faint", {}, daemon.node),
+    daemon && h("span.faint", { title: daemon.fleet.map(({ node }) => node).join(", ") }, nodeName(daemon)),
     daemon && h(`span.badge.${isLost ? "faulty" : "normal"}`, {}, isLost ? "offline" : "live"),
   ]);
   main.classList.toggle("stale", isLost);

@@ -36,6 +36,7 @@ interface SkillReport extends SkillRecord {
 
 interface Daemon {
   node: string;
+  fleet: { node: string }[];
   at: string;
   troubles: string[];
   silences: { patterns: string[]; until: string; comment: string }[];

@@ -1,9 +1,12 @@
 //! Real parts on loopback, and the real binary in a folder of its own.
 
+mod cluster;
+pub mod fleet;
 mod http;
 mod nats;
 mod project;
 mod smtp;
+mod wire;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -12,14 +15,16 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub use cluster::Cluster;
 pub use http::{Http, Seen, raw_server, reply};
-pub use nats::{Nats, bucket_record, collect};
-pub use project::{Project, Ran};
+pub use nats::{Nats, bucket_record, collect, collect_subjects};
+pub use project::{Daemon, Project, Ran};
 use rustix::process::{Pid, Signal, kill_process};
 pub use serde_json::{Value, json};
 pub use smtp::Smtp;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
+pub use wire::Wire;
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 

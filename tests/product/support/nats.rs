@@ -37,6 +37,7 @@ impl Nats {
             .args(["-c", "nats.conf", "-a", "127.0.0.1", "-p", &self.port.to_string()])
             .current_dir(self.folder.path());
         command.envs([("SKILLWATCH_NATS_PASSWORD", "daemon-secret"), ("ROUTER_NATS_PASSWORD", "router-secret")]);
+        command.env("NATS_NAME", format!("nats-{}", self.port));
         self.running = Some(Running::start(&mut command));
         until_listening(self.port).await;
     }
@@ -69,4 +70,13 @@ pub async fn collect(client: &async_nats::Client, subject: &str) -> impl Fn() ->
         }
     });
     move || messages.lock().unwrap().clone()
+}
+
+/// The subject of each message that a subscription gets from now on.
+pub async fn collect_subjects(client: &async_nats::Client, subject: &str) -> impl Fn() -> Vec<String> + use<> {
+    let (subscription, subjects) =
+        (client.subscribe(subject.to_owned()).await.unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let kept = subjects.clone();
+    tokio::spawn(subscription.map(move |message| kept.lock().unwrap().push(message.subject.to_string())).count());
+    move || subjects.lock().unwrap().clone()
 }

@@ -1,0 +1,334 @@
+//! Starts and stops skills as the fleet deals them out, and keeps NATS in step.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+
+use super::catalog::Work;
+use super::core::Core;
+use crate::engine::State;
+use crate::fleet::parts::{self, Kind};
+use crate::fleet::{Batch, Fleet, Identity, Notice, Standing};
+use crate::probe::{Learned, SharedLearning};
+use crate::publish::{Link, Report};
+use crate::registry::Known;
+use crate::spec::Cadence;
+use crate::store::Write;
+use crate::wire::{Record, Status};
+
+/// Working out the units takes about a microsecond a skill, and is given a tenth of the loop's time at most.
+const SKILLS_PLACED_PER_MS: usize = 100;
+const FLUSH_WAIT: Duration = Duration::from_secs(2);
+
+/// What an owner leaves for the next.
+#[derive(Serialize, Deserialize)]
+pub struct Saved<S, L> {
+    pub state: S,
+    pub learned: L,
+}
+
+pub struct Sharing {
+    pub identity: Identity,
+    pub link: Link,
+    /// Where this session's batches go.
+    orders: Option<mpsc::Sender<Batch>>,
+    pub is_placement_due: bool,
+    placed_at: i64,
+    /// Dropped once everything has reached NATS.
+    waiters: Vec<oneshot::Sender<()>>,
+    /// As last logged.
+    company: (Option<Standing>, Vec<String>),
+    had_peers: bool,
+    pub is_name_taken: bool,
+    /// The news that the policy has, by key, with its skill.
+    pub news: HashMap<String, String>,
+}
+
+impl Sharing {
+    pub fn new(identity: Identity, had_peers: bool) -> Self {
+        Self {
+            identity,
+            link: Link::default(),
+            orders: None,
+            is_placement_due: false,
+            placed_at: 0,
+            waiters: Vec::new(),
+            company: Default::default(),
+            had_peers,
+            is_name_taken: false,
+            news: HashMap::new(),
+        }
+    }
+}
+
+impl Core {
+    pub fn hear(&mut self, reports: impl Iterator<Item = Report>) {
+        let now = self.catch_up();
+        for report in reports {
+            match report {
+                Report::Opened(orders) => self.sharing.orders = Some(orders),
+                Report::Heard(heard) => self.fleet.handle_heard(now, heard),
+            }
+        }
+    }
+
+    /// For another NATS, where all skills are dealt out afresh.
+    pub fn start_over_in_fleet(&mut self) {
+        self.carry_out_effects();
+        let mut fleet = Fleet::new(self.clock.now(), self.sharing.identity.clone(), true, self.fleet.has_peers);
+        for id in self.catalog.shared_plans().map(|plan| &plan.id) {
+            if let Some(state) = self.engine.state(id) {
+                fleet.stored_epochs.insert(id.clone(), state.epoch());
+                self.saved_states.insert(id.to_string(), state.clone());
+                self.engine.handle_release(id);
+            }
+        }
+        self.fleet = fleet;
+        self.place_skills();
+    }
+
+    /// Tells the fleet which skills this node has.
+    pub fn place_skills(&mut self) {
+        (self.sharing.is_placement_due, self.sharing.placed_at) = (false, self.clock.now());
+        if self.fleet.is_shared() {
+            let alerts = &self.catalog.registry.settings.alerts;
+            let can_alert = alerts.smtp.is_some() || !alerts.webhooks.is_empty();
+            self.fleet.handle_skills(self.catalog.shared_plans().map(Arc::as_ref), can_alert);
+        }
+    }
+
+    /// Does what follows from all that the fleet has heard.
+    pub fn follow_fleet(&mut self, now: i64) {
+        let (mut starts, mut is_reshuffled, mut has_moved) = (Vec::new(), false, false);
+        loop {
+            let wait_ms = (self.catalog.work.len() / SKILLS_PLACED_PER_MS) as i64;
+            if self.sharing.is_placement_due
+                && !(self.sharing.placed_at..self.sharing.placed_at + wait_ms).contains(&now)
+            {
+                self.place_skills();
+            }
+            let Some(notice) = self.fleet.poll_notice() else { break };
+            match notice {
+                Notice::Start { skill, epoch, is_inherited } => starts.push((skill, epoch, is_inherited)),
+                Notice::Confirmed(skill, epoch) => {
+                    self.engine.handle_epoch(now, &skill, epoch);
+                    self.share_listing(&skill);
+                    self.queue_state(&skill);
+                }
+                Notice::Lost(skill) => {
+                    starts.retain(|start| start.0 != skill);
+                    self.stop_running(&skill);
+                    has_moved = true;
+                }
+                Notice::State(skill) => self.copy_state(skill),
+                Notice::Record { record, is_change } => self.hear_record(now, *record, is_change),
+                Notice::NoRecord(skill) => self.hear_of_no_record(now, &skill),
+                Notice::Part { key, body, is_own } => self.hear_part(now, &key, body, is_own),
+                Notice::Reshuffled => is_reshuffled = true,
+                Notice::NameTaken => self.sharing.is_name_taken = true,
+            }
+        }
+        has_moved |= !starts.is_empty();
+        self.take_up(now, starts);
+        if is_reshuffled {
+            self.note_company();
+            self.review_alerts(now);
+        }
+        self.carry_out_effects();
+        let departures = self.fleet.poll_departures(|skill| self.engine.is_busy(skill));
+        for skill in &departures {
+            self.queue_state(skill);
+            self.stop_running(skill);
+            self.fleet.release(skill);
+        }
+        if (has_moved || is_reshuffled || !departures.is_empty()) && self.catalog.registry.settings.sampling.is_some() {
+            let sampled =
+                self.catalog.shared_plans().filter(|plan| plan.cadence == Cadence::Sampled && plan.hold.is_none());
+            self.engine.handle_sampled_elsewhere(sampled.filter(|plan| !self.fleet.is_running(&plan.id)).count());
+        }
+    }
+
+    fn take_up(&mut self, now: i64, starts: Vec<(Arc<str>, u64, bool)>) {
+        let mut plans = Vec::new();
+        for (id, epoch, is_inherited) in starts {
+            let Some(plan) = self.catalog.plan(&id).cloned() else { continue };
+            let mut state = self.saved_states.remove(&*id);
+            if (is_inherited || state.is_none())
+                && let Some((_, saved)) = self.fleet.saved::<Saved<State, Learned>>(&id)
+            {
+                state = Some(saved.state);
+                self.catalog.learned.insert(id.clone(), SharedLearning::new(saved.learned));
+            }
+            let state = State::resume(state, now, epoch, self.fleet.record(&id).as_ref(), is_inherited);
+            self.saved_states.insert(id.to_string(), state);
+            self.share_listing(&id);
+            plans.push(plan);
+        }
+        self.run_plans(&plans);
+    }
+
+    fn stop_running(&mut self, id: &str) {
+        self.engine.handle_release(id);
+        self.catalog.learned.remove(id);
+        self.waiting.remove(id);
+    }
+
+    /// Each node stores every state, so that none is lost with NATS's store.
+    fn copy_state(&mut self, id: Arc<str>) {
+        if let Some((_, Saved { state, learned })) =
+            self.fleet.saved(&id).filter(|_| self.catalog.work.contains_key(&id))
+        {
+            self.saved_states.remove(&*id);
+            self.catalog.learned.remove(&id);
+            self.store.write(Write::Copy(id, Box::new([state, learned])));
+        }
+    }
+
+    fn hear_record(&mut self, now: i64, record: Record, is_change: bool) {
+        self.review_alert(now, &record.skill);
+        if self.fleet.is_running(&record.skill) {
+            return;
+        }
+        self.inbox.lock().skills.insert(record.skill.as_str().into());
+        self.feed(if is_change { "status" } else { "record" }, || self.listed(record.clone()));
+        if is_change && record.status >= Status::Degraded {
+            self.suspect_dependencies(now, &record.skill);
+        }
+        if self.catalog.work.contains_key(&*record.skill) {
+            self.store.write(Write::Heard(Box::new(record)));
+        }
+    }
+
+    fn hear_of_no_record(&mut self, now: i64, skill: &str) {
+        self.feed("removed", || json!({"skill": skill}));
+        match self.catalog.work.get(skill) {
+            // It stood in for a source's skills until those were listed, which is its recovery.
+            Some(Work::Listing(_)) => {
+                let record = Record { skill: skill.to_owned(), status: Status::Normal, ..Record::default() };
+                self.alerting.policy.handle_record(now, &record);
+            }
+            Some(Work::Skill(..)) => {}
+            None => drop(self.inbox.lock().skills.remove(skill)),
+        }
+        self.review_alert(now, skill);
+    }
+
+    fn hear_part(&mut self, now: i64, key: &str, body: Option<bytes::Bytes>, is_own: bool) {
+        let (Some((kind, name, whose)), body) = (parts::split(key), body.as_ref()) else { return };
+        match kind {
+            Kind::Listing if !is_own => self.take_shared_listing(&name),
+            Kind::Case => self.hear_case(now, &name, parts::read(body).map(|case| case.data), is_own),
+            Kind::News if !is_own => self.hear_news(now, key, parts::read(body).map(|news| news.data)),
+            Kind::Silence => {
+                parts::read(body).into_iter().for_each(|part| self.alerting.policy.handle_silence(now, part.data))
+            }
+            Kind::Calls if whose != self.node => {
+                self.prober.budget.set_spent_elsewhere(
+                    name,
+                    whose,
+                    parts::read(body).map(|calls| calls.data).unwrap_or_default(),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Only a server's owner starts it, and the others learn its tools from that one.
+    pub fn share_listing(&mut self, id: &str) {
+        if let Some(known) = self.catalog.known.get(id).filter(|_| self.fleet.is_shared() && self.fleet.owns(id))
+            && self.catalog.server(id).is_some()
+        {
+            self.fleet.keep(&Kind::Listing.key(id), known.without_secrets(&self.prober.redactor));
+        }
+    }
+
+    pub fn take_shared_listing(&mut self, id: &str) {
+        let Some(source) = self.catalog.server(id).filter(|_| !self.fleet.owns(id)).cloned() else { return };
+        let shared = self.fleet.part::<Known>(&Kind::Listing.key(id));
+        // The database has what this node listed last, which may not have reached NATS.
+        if let Some(shared) = shared.filter(|shared| shared.node != self.node || !self.catalog.known.contains_key(id))
+            && let Some(difference) = self.catalog.take_known(&source, shared.data)
+        {
+            self.apply_listing(&source, difference);
+        }
+    }
+
+    fn note_company(&mut self) {
+        let names: Vec<_> = self.fleet.members().into_iter().map(|member| member.node).collect();
+        if std::mem::replace(&mut self.sharing.had_peers, self.fleet.has_peers) != self.fleet.has_peers {
+            self.store.write(Write::HasPeers(self.fleet.has_peers));
+            let own: Vec<_> =
+                self.catalog.shared_plans().filter(|_| self.fleet.has_peers).map(|plan| plan.id.clone()).collect();
+            own.iter().for_each(|id| self.queue_state(id));
+        }
+        let company = (Some(self.fleet.standing), names);
+        let before = std::mem::replace(&mut self.sharing.company, company.clone());
+        match company {
+            _ if before == company => return,
+            (Some(Standing::Joined), names) if !names.is_empty() => tracing::info!("the fleet is {}", names.join(", ")),
+            (Some(Standing::Joined), _) if !before.1.is_empty() => tracing::info!("no other node is left"),
+            _ => {}
+        }
+        self.feed_anew();
+    }
+
+    pub fn tick_fleet(&mut self, now: i64) {
+        self.fleet.handle_tick(now);
+        if !self.fleet.is_shared() {
+            return;
+        }
+        for (of, trouble) in self.fleet.troubles(now) {
+            self.set_trouble(of, trouble);
+        }
+        let unreplicated = self.sharing.link.unreplicated().filter(|_| self.fleet.has_peers);
+        let unreplicated = unreplicated.map(|stream| format!("the NATS stream {stream} has fewer than three replicas"));
+        self.set_trouble("replicas", unreplicated);
+        for (scope, calls) in self.prober.budget.spent() {
+            self.fleet.keep(&Kind::Calls.key_of(&scope, &self.node), calls);
+        }
+        self.stop_idle_servers();
+    }
+
+    fn stop_idle_servers(&self) {
+        let servers = self
+            .catalog
+            .registry
+            .sources
+            .iter()
+            .filter_map(|source| Some((source, self.prober.servers.get(&source.name)?)));
+        for (_, server) in
+            servers.filter(|(source, server)| server.is_connected() && !self.fleet.is_running(&source.listing_id()))
+        {
+            // A workflow here may be calling it.
+            if self.prober.in_use.try_write().is_ok() {
+                let server = server.clone();
+                tokio::spawn(async move { server.disconnect().await });
+            }
+        }
+    }
+
+    /// Hands the session what there is to write.
+    pub fn send_batch(&mut self, now: i64) {
+        if let Some(orders) = &self.sharing.orders
+            && let Some(batch) = self.fleet.poll_batch(now)
+        {
+            // If the session has ended, the next begins with all of it unwritten.
+            let _ = orders.try_send(batch);
+        }
+        if self.fleet.is_current() && self.fleet.is_flushed() {
+            self.sharing.waiters.clear();
+        }
+    }
+
+    /// Ends once the other nodes can know of all that has happened here. False if they cannot yet.
+    pub fn flushed(&mut self) -> impl Future<Output = bool> + use<> {
+        let (waiter, flushed) = oneshot::channel();
+        self.sharing.waiters.retain(|waiter| !waiter.is_closed());
+        self.sharing.waiters.extend(self.fleet.has_peers.then_some(waiter));
+        async { tokio::time::timeout(FLUSH_WAIT, flushed).await.is_ok() }
+    }
+}

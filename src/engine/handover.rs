@@ -1,0 +1,73 @@
+//! Skills that come from another daemon, or go to one.
+
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::{Activity, Effect, Engine, Occasion, Pace, Sample, State};
+use crate::check::Failure;
+use crate::spec::Plan;
+use crate::wire::{Reason, Record, Status};
+
+impl State {
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// To be taken up under `epoch`. `published` is the skill's last record, which may be newer than any state.
+    pub fn resume(saved: Option<Self>, now: i64, epoch: u64, published: Option<&Record>, is_inherited: bool) -> Self {
+        let is_news = |record: &&Record| {
+            saved
+                .as_ref()
+                .is_none_or(|saved| saved.status != Status::Faulty && saved.since < record.since.timestamp_millis())
+        };
+        let fault = published.filter(|record| record.status == Status::Faulty).filter(is_news);
+        let mut state = saved.unwrap_or_else(|| Self { since: now, ..Self::default() });
+        (state.epoch, state.is_inherited) = (epoch.saturating_sub(1), is_inherited);
+        if let Some(record) = fault {
+            state.health.declare_outage(Failure::new(record.reason.unwrap_or(Reason::Error), record.message.clone()));
+            (state.status, state.reason) = (record.status, record.reason);
+            (state.previous, state.since) = (record.previous, record.since.timestamp_millis());
+        }
+        state
+    }
+}
+
+impl Engine {
+    /// Another daemon watches it now, so nothing is published.
+    pub fn handle_release(&mut self, id: &str) {
+        self.take_out(id);
+    }
+
+    /// The skill is this daemon's under a new epoch, and is published again.
+    pub fn handle_epoch(&mut self, now: i64, id: &str, epoch: u64) {
+        if let Some((key, entry)) = self.entry_mut(id) {
+            entry.state.epoch = epoch;
+            self.publish(now, key, Effect::Status);
+        }
+    }
+
+    /// Other daemons probe this many of the sampled skills, which take their turns in the batches.
+    pub fn handle_sampled_elsewhere(&mut self, count: usize) {
+        self.sampler.elsewhere = count;
+    }
+
+    /// A probe is under way that must not be cut short, or that someone waits for.
+    pub fn is_busy(&self, id: &str) -> bool {
+        self.entry(id).is_some_and(|entry| {
+            let is_awaited = entry.is_demanded || (entry.occasion == Occasion::Demand && entry.due.is_some());
+            is_awaited
+                || (entry.activity == Activity::Running && (entry.plan.writes || entry.occasion == Occasion::Demand))
+        })
+    }
+
+    /// Those that are degraded or faulty.
+    pub fn troubled(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.entries.values().filter(|entry| entry.state.status >= Status::Degraded).map(|entry| &entry.plan.id)
+    }
+
+    /// As [`Engine::recent_probes`], for a skill that another daemon watches.
+    pub fn recent_probes_in(&self, now: i64, plan: Arc<Plan>, state: State, most: usize) -> (Pace, Vec<Sample>) {
+        let entry = Entry::new(plan, state);
+        (entry.pace(now, self.sampler.cycle_ms()), entry.state.health.latest(most))
+    }
+}

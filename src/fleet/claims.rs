@@ -1,0 +1,246 @@
+//! Who owns a skill. Its cell in the shared bucket says so, and holds its state, so one write hands over both.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::parts::{self, Kind, Signed};
+use super::roster::Presence;
+use super::shares::hash;
+use super::units::Placement;
+use super::{Fleet, Notice};
+use crate::wire::encode_key;
+
+#[derive(Serialize, Deserialize)]
+pub struct Cell<S> {
+    /// The run of the owner. `None` if it gave the skill up.
+    run: Option<u64>,
+    /// Higher with each claim.
+    epoch: u64,
+    pub saved: Option<S>,
+}
+
+/// The head of a cell, as last heard.
+pub struct Tenure {
+    node: Arc<str>,
+    run: Option<u64>,
+    epoch: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Claim {
+    /// It was started while NATS was out of reach.
+    #[default]
+    Unmade,
+    Pending,
+    Won,
+}
+
+/// A skill that this node runs or is about to.
+#[derive(Clone, Copy, Default)]
+pub struct Grip {
+    pub claim: Claim,
+    /// The highest that it is known to have had.
+    pub epoch: u64,
+    pub is_running: bool,
+}
+
+impl Fleet {
+    pub fn is_running(&self, skill: &str) -> bool {
+        !self.is_shared() || self.grips.get(skill).is_some_and(|grip| grip.is_running)
+    }
+
+    pub fn owns(&self, skill: &str) -> bool {
+        !self.is_shared() || self.grips.get(skill).is_some_and(|grip| grip.claim == Claim::Won)
+    }
+
+    /// The live node that owns it, if that is another.
+    pub fn other_owner(&self, skill: &str) -> Option<&Arc<str>> {
+        let Tenure { node, run, .. } = self.tenures.get(skill)?;
+        self.roster.beat_of(node).filter(|beat| Some(beat.run) == *run).map(|_| node)
+    }
+
+    /// What its last owner left, and who that was.
+    pub fn saved<'a, S: Deserialize<'a>>(&'a self, skill: &str) -> Option<(String, S)> {
+        let cell: Signed<Cell<S>> = self.part(&Kind::State.key(skill))?;
+        Some((cell.node, cell.data.saved?))
+    }
+
+    /// A daemon that has never had a peer spares itself and NATS that. A state that is there is never left to age.
+    pub fn share_state(&mut self, skill: &str, saved: impl Serialize) {
+        if let Some(Grip { claim: Claim::Won, epoch, .. }) = self.grips.get(skill).copied()
+            && (self.has_peers || self.saved::<IgnoredAny>(skill).is_some())
+        {
+            self.keep(&Kind::State.key(skill), Cell { run: Some(self.roster.own.run), epoch, saved: Some(saved) });
+        }
+    }
+
+    /// Skills that are to go to another node. Share their state, stop them, and [`Fleet::release`] them.
+    ///
+    /// A unit stays whole until none of it `is_busy`.
+    pub fn poll_departures(&mut self, is_busy: impl Fn(&str) -> bool) -> Vec<Arc<str>> {
+        let free = self.departing.extract_if(.., |_, skills| !skills.iter().any(|skill| is_busy(skill)));
+        free.flat_map(|(_, skills)| skills).collect()
+    }
+
+    pub fn release(&mut self, skill: &str) {
+        if let Some(grip) = self.let_go(skill).filter(|grip| grip.claim != Claim::Unmade) {
+            self.offer_cell(skill, None, grip.epoch);
+        }
+    }
+
+    /// For a skill that no node has any more.
+    pub fn abandon(&mut self, skill: &str) {
+        self.let_go(skill);
+        [Kind::State, Kind::Listing].iter().for_each(|kind| self.board.offer(&kind.key(skill), None));
+    }
+
+    /// The cell's wish is left to the caller, who may need what it holds.
+    fn let_go(&mut self, skill: &str) -> Option<Grip> {
+        self.status.let_go(&encode_key(skill));
+        self.board.let_go(&Kind::Listing.key(skill));
+        self.unsettle(skill);
+        self.unconfirmed.remove(skill);
+        self.grips.remove(skill)
+    }
+
+    fn lose(&mut self, skill: &str) {
+        self.board.let_go(&Kind::State.key(skill));
+        if self.let_go(skill).is_some_and(|grip| grip.is_running) {
+            self.events.withdraw(encode_key(skill));
+            self.notices.push_back(Notice::Lost(skill.into()));
+        }
+    }
+
+    fn offer_cell(&mut self, skill: &str, run: Option<u64>, epoch: u64) {
+        let saved = self.saved::<Box<RawValue>>(skill).map(|(_, saved)| saved);
+        self.offer(&Kind::State.key(skill), Some(Cell { run, epoch, saved }));
+    }
+
+    /// Asks for an epoch above all that are known.
+    pub(super) fn claim(&mut self, skill: &Arc<str>) {
+        let known = [
+            self.tenures.get(skill).map(|tenure| tenure.epoch),
+            self.record(skill).map(|record| record.epoch),
+            self.grips.get(skill).map(|grip| grip.epoch),
+            self.stored_epochs.remove(skill),
+        ];
+        let epoch = known.into_iter().flatten().max().unwrap_or(0).saturating_add(1).max(self.epoch);
+        let inherits = self.tenures.get(skill).is_some_and(|tenure| *tenure.node != *self.node);
+        let grip = self.grips.entry(skill.clone()).or_default();
+        (grip.claim, grip.epoch) = (Claim::Pending, epoch);
+        if inherits {
+            self.inherited.insert(skill.clone());
+        }
+        self.unconfirmed.insert(skill.clone());
+        self.status.let_go(&encode_key(skill));
+        self.offer_cell(skill, Some(self.roster.own.run), epoch);
+    }
+
+    pub(super) fn hear_cell(&mut self, skill: &str, body: Option<&Bytes>) {
+        let cell = parts::read::<Cell<IgnoredAny>>(body);
+        let tenure =
+            cell.map(|Signed { node, data, .. }| Tenure { node: node.into(), run: data.run, epoch: data.epoch });
+        let is_ours = tenure.as_ref().is_some_and(|tenure| tenure.run == Some(self.roster.own.run));
+        let is_anothers = tenure.as_ref().is_some_and(|tenure| *tenure.node != *self.node);
+        let epoch = tenure.as_ref().map_or(0, |tenure| tenure.epoch);
+        match tenure {
+            Some(tenure) => drop(self.tenures.insert(skill.into(), tenure)),
+            None => drop(self.tenures.remove(skill)),
+        }
+        match self.grips.get_mut(skill) {
+            Some(grip) if grip.claim == Claim::Pending && is_ours && epoch == grip.epoch => {
+                grip.claim = Claim::Won;
+                if grip.is_running {
+                    self.unconfirmed.remove(skill);
+                    self.notices.push_back(Notice::Confirmed(skill.into(), epoch));
+                }
+                body.iter().for_each(|body| self.board.keep(&Kind::State.key(skill), Bytes::copy_from_slice(body)));
+            }
+            // An older one comes from a node that refilled a lost bucket, and is written over.
+            Some(grip) if grip.claim == Claim::Won && (!is_anothers || epoch < grip.epoch) => return,
+            Some(_) if is_anothers => self.lose(skill),
+            Some(grip) if !is_ours => grip.claim = Claim::Unmade,
+            // A write of ours that came through after we had given up on it.
+            None if is_ours => self.offer_cell(skill, None, epoch),
+            _ => {}
+        }
+        self.unsettle(skill);
+        if !self.owns(skill) && is_anothers {
+            self.notices.push_back(Notice::State(skill.into()));
+        }
+    }
+
+    fn unsettle(&mut self, skill: &str) {
+        self.unsettled.extend(self.units.placements.get(skill).map(|placement| placement.unit));
+    }
+
+    /// Whether this node wins the skill, of those that would keep it with the same others.
+    fn is_chosen(&self, Placement { unit, mark }: Placement, own_hash: u64) -> bool {
+        let active = self.roster.live().filter(|(_, beat)| beat.presence == Presence::Active);
+        let mut rivals = active.filter_map(|(node, _)| self.shares.find(node, mark));
+        match self.roster.own.presence {
+            Presence::Active => rivals.all(|(theirs, node)| {
+                !theirs.is_in_same_unit(mark) || theirs.bid(node, unit) < mark.bid(own_hash, unit)
+            }),
+            _ => rivals.next().is_none(),
+        }
+    }
+
+    /// Claims, starts and gives up skills, in the units where something has changed.
+    pub(super) fn settle(&mut self) {
+        let own_hash = hash(&self.node);
+        while let Some(unit) = self.unsettled.pop_first() {
+            let (mut is_in_transit, mut departing, mut arrived) = (false, Vec::new(), Vec::new());
+            for skill in self.units.members.get(&unit).cloned().unwrap_or_default() {
+                let placement = self.units.placements[&skill];
+                let (is_chosen, grip) = (self.is_chosen(placement, own_hash), self.grips.get(&skill).copied());
+                let is_wanted = is_chosen && self.roster.own.presence == Presence::Active;
+                match (grip.map(|grip| (grip.claim, grip.is_running)), self.other_owner(&skill)) {
+                    (Some((Claim::Won, _)), _) if !is_chosen => departing.push(skill),
+                    (Some((Claim::Won, false)), _) => arrived.push(skill),
+                    (Some((Claim::Won, true)), _) => {}
+                    (Some((Claim::Pending, _)), _) => is_in_transit = true,
+                    (_, None) if is_wanted => {
+                        is_in_transit = true;
+                        self.claim(&skill);
+                    }
+                    (_, owner) => {
+                        // An owner that groups it otherwise will not hand it over.
+                        let theirs = owner.and_then(|owner| self.shares.find(owner, placement.mark));
+                        is_in_transit |=
+                            is_wanted && theirs.is_some_and(|theirs| theirs.0.is_in_same_unit(placement.mark));
+                        grip.into_iter().for_each(|_| self.lose(&skill));
+                    }
+                }
+            }
+            self.departing.remove(&unit);
+            self.departing.extend((!departing.is_empty()).then_some((unit, departing)));
+            // A tool that started without its server would not know that the server is down.
+            if is_in_transit {
+                arrived.iter().for_each(|skill| _ = self.unconfirmed.remove(skill));
+            } else {
+                self.start(arrived);
+            }
+        }
+    }
+
+    pub(super) fn start(&mut self, skills: Vec<Arc<str>>) {
+        for skill in skills {
+            let grip = self.grips.entry(skill.clone()).or_default();
+            grip.is_running = true;
+            if grip.claim == Claim::Unmade {
+                grip.epoch = self.stored_epochs.remove(&skill).unwrap_or(0).saturating_add(1).max(self.epoch);
+                self.unconfirmed.insert(skill.clone());
+            } else {
+                self.unconfirmed.remove(&skill);
+            }
+            let (epoch, is_inherited) = (grip.epoch, self.inherited.remove(&skill));
+            self.sweep(&encode_key(&skill), &[]);
+            self.notices.push_back(Notice::Start { skill, epoch, is_inherited });
+        }
+    }
+}

@@ -1,0 +1,271 @@
+use proptest::prelude::*;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::model::{Server, Session};
+use super::*;
+use crate::engine::Effect;
+use crate::spec::{Role, Rollout};
+
+const STEP_MS: i64 = 250;
+
+struct Node {
+    fleet: Fleet,
+    session: Session,
+    /// The epoch of each skill that runs.
+    running: BTreeMap<Arc<str>, u64>,
+    paused_until: i64,
+    cut_off_until: i64,
+    is_refused: bool,
+}
+
+struct World {
+    now: i64,
+    server: Server,
+    nodes: Vec<Node>,
+    plans: Vec<Plan>,
+    rng: Xoshiro256PlusPlus,
+}
+
+fn plans(count: usize) -> Vec<Plan> {
+    let plan = |id: &str, role| Plan { role, ..Plan::every(id, 1000) };
+    let rollout = Some(Box::new(Rollout { of: "s0".into(), traffic: 0.1 }));
+    let grouped = [
+        plan("crm/*", Role::Listing { is_published: false }),
+        plan("crm/a", Role::Tool("crm/*".into())),
+        plan("crm/b", Role::Tool("crm/*".into())),
+        plan("flow", Role::Workflow(vec![("crm/a".into(), true), ("s1".into(), true)])),
+        Plan { rollout, ..plan("s0@2", Role::Skill) },
+    ];
+    (0..count).map(|n| plan(&format!("s{n}"), Role::Skill)).chain(grouped).collect()
+}
+
+impl World {
+    fn new(seed: u64, nodes: usize, skills: usize) -> Self {
+        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut world =
+            Self { now: 1_000_000, server: Server::default(), nodes: Vec::new(), plans: plans(skills), rng };
+        (0..nodes).for_each(|index| world.add(&format!("n{index}"), index as u64));
+        world.run(5000);
+        world
+    }
+
+    fn add(&mut self, name: &str, home: u64) {
+        let identity = Identity { node: name.into(), epoch: 1, run: self.rng.random(), home };
+        let mut fleet = Fleet::new(self.now, identity, true, true);
+        fleet.handle_skills(self.plans.iter(), true);
+        let (session, running) = Default::default();
+        self.nodes.push(Node { fleet, session, running, paused_until: 0, cut_off_until: 0, is_refused: false });
+    }
+
+    fn run(&mut self, ms: i64) {
+        for _ in 0..ms / STEP_MS {
+            self.now += STEP_MS;
+            for round in 0..3 * self.nodes.len() {
+                let index = round % self.nodes.len();
+                self.step(index, round < self.nodes.len() && self.now % 1000 == 0);
+            }
+            self.check_that_no_skill_has_two_sure_owners();
+        }
+    }
+
+    fn step(&mut self, index: usize, is_tick: bool) {
+        let (now, Node { fleet, session, running, paused_until, cut_off_until, is_refused }) =
+            (self.now, &mut self.nodes[index]);
+        if now >= *cut_off_until && self.rng.random_bool(0.8) {
+            session.deliver_writes(now, &fleet.node, &mut self.server);
+        }
+        if now >= *cut_off_until && self.rng.random_bool(0.8) {
+            session.deliver_watch(&self.server);
+        }
+        if now < *paused_until || *is_refused {
+            return;
+        }
+        fleet.handle_time(now);
+        session.incoming.drain(..).for_each(|heard| fleet.handle_heard(now, heard));
+        let mut changed = Vec::new();
+        while let Some(notice) = fleet.poll_notice() {
+            match notice {
+                Notice::Start { skill, epoch, .. } | Notice::Confirmed(skill, epoch) => {
+                    running.insert(skill.clone(), epoch);
+                    changed.push(skill);
+                }
+                Notice::Lost(skill) => drop(running.remove(&skill)),
+                Notice::NameTaken => *is_refused = true,
+                _ => {}
+            }
+        }
+        if is_tick {
+            fleet.handle_tick(now);
+            changed.extend(running.keys().filter(|_| self.rng.random_bool(0.2)).cloned());
+        }
+        for (skill, epoch) in changed.iter().filter_map(|skill| running.get_key_value(skill)) {
+            let record = Record {
+                skill: skill.to_string(),
+                node: fleet.node.clone(),
+                epoch: *epoch,
+                seq: now as u64,
+                ..Record::default()
+            };
+            fleet.handle_effect(&Effect::Status(record));
+            fleet.share_state(skill, now);
+        }
+        for skill in fleet.poll_departures(|_| false) {
+            running.remove(&skill);
+            fleet.release(&skill);
+        }
+        fleet.poll_batch(now).into_iter().for_each(|batch| session.send(batch));
+    }
+
+    /// A store that was lost says nothing of who had what, so this holds from when all have read the new one.
+    fn check_that_no_skill_has_two_sure_owners(&self) {
+        let is_sure =
+            |node: &&Node| node.fleet.roster.has_lease(self.now) && self.now >= node.paused_until && !node.is_refused;
+        let mut owned = HashSet::new();
+        for node in self.nodes.iter().filter(is_sure).filter(|_| self.server.generation == 0) {
+            for skill in node.running.keys().filter(|skill| node.fleet.owns(skill)) {
+                assert!(owned.insert(skill), "{skill} has two owners at {}", self.now);
+            }
+        }
+    }
+
+    fn check_that_epochs_never_fell(&self) {
+        let mut epochs = HashMap::new();
+        for entry in
+            self.server.log.iter().filter(|entry| entry.bucket == Bucket::Status && self.server.generation == 0)
+        {
+            let record: Record = serde_json::from_slice(entry.body.as_ref().unwrap()).unwrap();
+            let before = epochs.insert(record.skill, (record.epoch, record.node.clone()));
+            assert!(
+                before.as_ref().is_none_or(|before| before.0 < record.epoch || *before == (record.epoch, record.node)),
+                "{entry:?} after {before:?}"
+            );
+        }
+    }
+
+    /// Each skill runs on one node, whose record is in the bucket.
+    fn owners(&self) -> BTreeMap<String, String> {
+        let owner = |plan: &Plan| {
+            let runners: Vec<_> = self.nodes.iter().filter(|node| node.running.contains_key(&plan.id)).collect();
+            assert_eq!(runners.len(), 1, "{}", plan.id);
+            let record = self.server.get(Bucket::Status, &crate::wire::encode_key(&plan.id)).unwrap();
+            let record: Record = serde_json::from_slice(record).unwrap();
+            assert_eq!((&record.node, record.epoch), (&runners[0].fleet.node, runners[0].running[&plan.id]));
+            (record.skill, record.node)
+        };
+        self.plans.iter().map(owner).collect()
+    }
+
+    fn senders(&self, skill: &str) -> Vec<&str> {
+        let senders = self.nodes.iter().filter(|node| node.fleet.sender(skill) == Sender::ThisNode);
+        senders.map(|node| &*node.fleet.node).collect()
+    }
+
+    fn inflict_a_fault(&mut self, may_lose_store: bool) {
+        let (index, until) = (self.rng.random_range(0..self.nodes.len()), self.now + self.rng.random_range(0..30_000));
+        match self.rng.random_range(0..6) {
+            0 => self.nodes[index].paused_until = until,
+            1 => self.nodes[index].cut_off_until = until,
+            2 => self.nodes[index].session.close(self.rng.random()),
+            3 => self.nodes.iter_mut().for_each(|node| node.cut_off_until = until),
+            4 if may_lose_store => self.server.lose_store(),
+            _ => {
+                let dead = self.nodes.remove(index);
+                self.run(until - self.now);
+                self.add(&dead.fleet.node, dead.fleet.roster.own.home);
+            }
+        }
+    }
+}
+
+#[test]
+fn shares_are_even_units_stay_together_and_only_one_share_moves() {
+    let mut world = World::new(1, 3, 600);
+    let before = world.owners();
+    for node in ["n0", "n1", "n2"] {
+        assert!((160..240).contains(&before.values().filter(|owner| *owner == node).count()));
+    }
+    assert!(["crm/a", "crm/b", "flow", "s1"].iter().all(|skill| before[*skill] == before["crm/*"]));
+    assert_eq!(before["s0@2"], before["s0"]);
+
+    let sender = world.senders("s5")[0].to_owned();
+    world.add("n3", 3);
+    world.run(5000);
+    let moved: Vec<_> = world.owners().into_iter().filter(|(skill, owner)| before[skill] != *owner).collect();
+    assert!((110..190).contains(&moved.len()) && moved.iter().all(|(_, owner)| owner == "n3"));
+    assert_eq!(world.senders("s5"), [sender]);
+
+    world.nodes[3].fleet.leave();
+    world.run(2000);
+    assert!(world.nodes[3].fleet.has_handed_over() && world.owners() == before);
+}
+
+#[test]
+fn an_outage_of_nats_moves_nothing_and_each_node_alerts_for_its_own() {
+    let mut world = World::new(2, 3, 30);
+    let (before, epochs) = (world.owners(), world.nodes[0].running.clone());
+    world.nodes.iter_mut().for_each(|node| node.cut_off_until = world.now + 60_000);
+    world.run(59_000);
+    assert!(before.iter().all(|(skill, owner)| world.senders(skill) == [owner]));
+    assert!(world.nodes.iter().all(|node| node.fleet.may_alert(world.now) && !node.fleet.is_sure_owner(world.now)));
+    world.run(15_000);
+    assert_eq!((world.owners(), &world.nodes[0].running), (before, &epochs));
+}
+
+#[test]
+fn a_node_that_cannot_probe_a_skill_leaves_it_to_one_that_can() {
+    let mut world = World::new(3, 2, 30);
+    let hold = Some(crate::spec::Hold::new(crate::wire::Reason::Inconclusive, "KEY is not set"));
+    let unable: Vec<_> = world.plans.iter().map(|plan| Plan { hold: hold.clone(), ..plan.clone() }).collect();
+    world.nodes[0].fleet.handle_skills(unable.iter(), false);
+    world.run(5000);
+    assert!(world.owners().values().all(|owner| owner == "n1") && world.senders("s0") == ["n1"]);
+}
+
+#[test]
+fn what_a_node_left_behind_is_cleared_after_a_day() {
+    let mut world = World::new(4, 2, 3);
+    world.nodes[1].fleet.handle_skills(plans(4).iter(), true);
+    world.run(5000);
+    world.nodes.pop();
+    world.run(20_000);
+    let is_left = |world: &World| {
+        [(Bucket::Status, "s3"), (Bucket::Board, "state.s3"), (Bucket::Board, "member.n1")]
+            .map(|(bucket, key)| world.server.get(bucket, key).is_some())
+    };
+    assert_eq!(is_left(&world), [true; 3]);
+    world.now += 90_000_000;
+    world.run(5000);
+    assert_eq!(is_left(&world), [false; 3]);
+    assert_eq!(world.owners().len(), 8);
+}
+
+#[test]
+fn of_two_nodes_with_one_name_exactly_one_stays() {
+    for seed in 0..20 {
+        let mut world = World::new(seed, seed as usize % 2, 3);
+        (world.nodes.len()..2).for_each(|home| world.add("n0", home as u64 + 1));
+        world.run(10_000);
+        assert!(seed % 2 == 0 || !world.nodes[0].is_refused);
+        world.nodes.retain(|node| !node.is_refused);
+        assert_eq!((world.nodes.len(), world.owners().len()), (1, 8));
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn faults_never_give_a_skill_two_owners_and_leave_it_with_its_own(seed: u64, may_lose_store: bool) {
+        let mut world = World::new(seed, 3, 4);
+        let before = world.owners();
+        for _ in 0..8 {
+            world.inflict_a_fault(may_lose_store);
+            let calm_ms = world.rng.random_range(0..10_000);
+            world.run(calm_ms);
+        }
+        world.run(45_000);
+        world.check_that_epochs_never_fell();
+        prop_assert_eq!(world.owners(), before);
+        prop_assert_eq!(world.senders("s0").len(), 1);
+    }
+}
