@@ -18,6 +18,8 @@ pub mod daemon;
 #[cfg(feature = "daemon")]
 pub mod drift;
 #[cfg(feature = "daemon")]
+pub mod effort;
+#[cfg(feature = "daemon")]
 pub mod engine;
 #[cfg(feature = "daemon")]
 pub mod fleet;
@@ -39,6 +41,11 @@ pub mod store;
 pub mod text;
 #[cfg(feature = "daemon")]
 pub mod web;
+
+#[cfg(all(test, feature = "daemon"))]
+mod fuzz;
+#[cfg(all(test, feature = "daemon"))]
+mod simulation;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

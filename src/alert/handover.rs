@@ -137,7 +137,10 @@ impl Policy {
     pub fn give_up_charge(&mut self, skill: &str) -> Option<Option<Case>> {
         let case = self.told.case(skill);
         self.is_unsaved |= self.told.troubles.remove(skill).is_some() | self.told.findings.remove(skill).is_some();
-        let shared = self.told.shared.get_mut(skill)?;
+        // It may have been told before there were other daemons.
+        let Some(shared) = self.told.shared.get_mut(skill) else {
+            return case.filter(|case| !case.trouble.heard.is_empty()).map(Some);
+        };
         shared.is_taken = false;
         let parting = std::mem::take(&mut shared.is_behind).then_some(case);
         if shared.case.is_none() {

@@ -166,17 +166,21 @@ impl Policy {
         self.address(now, Kind::Change, items, audience)
     }
 
-    /// If a digest is due, the time that it looks back to. One that was missed is made up for, once.
-    pub fn poll_digest(&mut self, now: i64, audience: &Audience) -> Option<i64> {
+    /// If a digest has been due for `wait_ms`, the time that it looks back to. One that was missed is made up for, once.
+    pub fn poll_digest(&mut self, now: i64, wait_ms: i64, audience: &Audience) -> Option<i64> {
         let calendar = Calendar { pattern: audience.alerts.digest.0.clone()?, zone: audience.zone };
         let last = self.told.last_digest.filter(|last| *last <= now);
-        if last.is_some_and(|last| calendar.next_after(last).is_none_or(|due| now < due)) {
+        if last.is_some_and(|last| calendar.next_after(last).is_none_or(|due| now < due + wait_ms)) {
             return None;
         }
         self.told.last_digest = Some(now);
         // A due digest is stored with its mail, a tick later.
         self.is_unsaved |= last.is_none();
         last
+    }
+
+    pub fn handle_digest_elsewhere(&mut self, at: i64) {
+        self.told.last_digest = self.told.last_digest.max(Some(at));
     }
 
     /// Letters in which each receiver gets the items that are routed to them, and not silenced.

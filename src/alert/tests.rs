@@ -410,7 +410,7 @@ fn a_digest_is_due_at_local_time_and_missed_ones_are_made_up_for_once() {
     let audience = Audience { alerts: &alerts, zone: chrono_tz::Europe::Berlin };
     let hours = (0..40).chain(100..104);
     let due: Vec<_> = hours
-        .filter_map(|hour| Some((hour, policy.poll_digest(hour * HOUR * 1000, &audience)? / HOUR / 1000)))
+        .filter_map(|hour| Some((hour, policy.poll_digest(hour * HOUR * 1000, 0, &audience)? / HOUR / 1000)))
         .collect();
     assert_eq!(due, [(7, 0), (31, 7), (100, 31), (103, 100)]);
 }

@@ -19,17 +19,19 @@ pub use schema::type_of;
 use serde_json::Value;
 pub use tone::{Tone, prose_in, reason_in};
 
+use crate::effort;
 use crate::spec::{Case, Schema, Skill};
 use crate::wire::Reason;
 
 /// Opens a reply. An envelope that reports an error is a failure, whatever the transport said.
 pub fn open(skill: &Skill, reply: Reply) -> Result<Output, Fault> {
+    reply.refuse_past(skill.max_reply)?;
     let mut output = Output::parse(reply)?;
     // A record whose own status is "error", as its server's schema describes it.
     let is_record = |schema: &Schema| {
         schema.property("id").is_some()
             && schema.property("data").is_none()
-            && schema.validator.is_valid(output.value())
+            && effort::bounded(|| schema.validator.is_valid(output.value())) == Some(true)
     };
     if skill.envelope && !(skill.contract.describes_envelope && skill.contract.output.as_deref().is_some_and(is_record))
     {

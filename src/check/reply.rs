@@ -2,12 +2,17 @@
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value;
 use serde_json::error::Category;
 
 use super::{Fault, Tone};
 use crate::wire::Reason;
+
+const BYTES_PER_OBJECT: usize = 20;
+const FEWEST_OBJECTS_REFUSED: usize = 200_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
@@ -24,14 +29,34 @@ impl From<Vec<u8>> for Reply {
     }
 }
 
-/// JSON if the reply is JSON, else its text.
+impl Reply {
+    /// An object takes about 600 bytes of memory, however small it is written.
+    pub(super) fn refuse_past(&self, max_reply: usize) -> Result<(), Fault> {
+        let most = (max_reply / BYTES_PER_OBJECT).max(FEWEST_OBJECTS_REFUSED);
+        let objects = || {
+            self.body
+                .windows(2)
+                .filter(|pair| pair[0] == b'{' && (pair[1] == b'"' || pair[1].is_ascii_whitespace()))
+                .count()
+        };
+        match self.body.len() > most
+            && self.body.trim_ascii_start().first().is_some_and(|first| b"[{".contains(first))
+            && objects() > most
+        {
+            true => Err(Fault::new(Reason::TooLarge, format!("the reply has over {most} objects; raise `max_reply`"))),
+            false => Ok(()),
+        }
+    }
+}
+
+/// JSON if the reply is JSON, else its text. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Output {
-    pub(super) body: Vec<u8>,
+    pub(super) body: Bytes,
     pub(super) is_json: bool,
     /// Set when the value is the payload of an envelope.
     pub(super) payload_key: Option<&'static str>,
-    value: Value,
+    value: Arc<Value>,
 }
 
 impl Output {
@@ -50,11 +75,12 @@ impl Output {
             }
             Err(_) => (Value::from(text.trim_end_matches(['\r', '\n'])), false),
         };
-        Ok(Self { body: reply.body, is_json, payload_key: None, value })
+        Ok(Self { body: reply.body.into(), is_json, payload_key: None, value: Arc::new(value) })
     }
 
     pub(super) fn narrow_to(&mut self, key: &'static str) {
-        self.value = self.value[key].take();
+        let whole = Arc::make_mut(&mut self.value);
+        *whole = whole[key].take();
         self.payload_key = Some(key);
     }
 
@@ -103,7 +129,7 @@ mod tests {
     use serde_json::json;
 
     fn read(body: &str, claims_json: bool) -> Option<Value> {
-        Output::parse(Reply { body: body.into(), claims_json, status: None }).ok().map(|output| output.value)
+        Output::parse(Reply { body: body.into(), claims_json, status: None }).ok().map(|output| output.value().clone())
     }
 
     #[test]

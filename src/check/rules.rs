@@ -6,6 +6,7 @@ use cel::{ExecutionError, Value as Cel};
 use serde_json::Value;
 
 use super::{Fault, Redactor};
+use crate::effort;
 use crate::spec::Rule;
 use crate::wire::Reason;
 
@@ -16,8 +17,11 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
     let context = context([("output", output), ("params", params)]);
     let mut broken = Ok(());
     for Rule { source, expressions } in rules {
-        let [as_written, widened] = &**expressions;
-        let result = context.resolve(as_written).or_else(|error| context.resolve(widened).map_err(|_| error));
+        let as_written = &expressions[0];
+        let Some(result) = resolve(&context, expressions) else {
+            broken = Err(too_costly(source));
+            continue;
+        };
         let lacks_param = |key: &str| params.get(key).is_none() && source.contains(&format!("params.{key}"));
         let failure = |what: &str| {
             let seen = values_named_in(source, params, output, redactor);
@@ -46,9 +50,9 @@ pub fn verify(rules: &[Rule], params: &Value, output: &Value, redactor: &Redacto
 
 /// A workflow's condition, on its `steps` and `workflow`.
 pub fn holds(Rule { source, expressions }: &Rule, scope: &Value) -> Result<bool, Fault> {
-    let (context, [as_written, widened]) =
-        (context(["steps", "workflow"].map(|name| (name, &scope[name]))), &**expressions);
-    match context.resolve(as_written).or_else(|error| context.resolve(widened).map_err(|_| error)) {
+    match resolve(&context(["steps", "workflow"].map(|name| (name, &scope[name]))), expressions)
+        .ok_or_else(|| too_costly(source))?
+    {
         Ok(Cel::Bool(holds)) => Ok(holds),
         Ok(_) => Err(Fault::ours(format!("the condition `{source}` must give true or false; add a comparison"))),
         Err(error) if is_the_rules_fault(&error) => {
@@ -59,8 +63,20 @@ pub fn holds(Rule { source, expressions }: &Rule, scope: &Value) -> Result<bool,
     }
 }
 
+fn resolve(context: &cel::Context, [as_written, widened]: &[cel::IdedExpr; 2]) -> Option<cel::ResolveResult> {
+    effort::bounded(|| context.resolve(as_written).or_else(|error| context.resolve(widened).map_err(|_| error)))
+}
+
+fn too_costly(source: &str) -> Fault {
+    Fault::ours(format!("it takes too much time or memory to run `{source}`"))
+}
+
 fn context<'a>(variables: [(&str, &Value); 2]) -> cel::Context<'a, 'a> {
     let mut context = Rule::context();
+    context.set_interrupt(&|| {
+        effort::step();
+        false
+    });
     variables.into_iter().for_each(|(name, value)| context.add_variable_from_value(name, to_cel(value)));
     let _ = context.add_function(Rule::WIDEN, |value: Cel| -> cel::ResolveResult {
         Ok(if let Cel::Int(whole) = value { Cel::Float(whole as f64) } else { value })

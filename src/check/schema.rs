@@ -5,21 +5,39 @@ use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
 use serde_json::Value;
 
 use super::{Fault, Redactor};
+use crate::effort;
 use crate::spec::Schema;
 use crate::wire::Reason;
 
 const MOST_SHOWN: usize = 3;
 
+/// The library finds every error before it gives the first, which for a long list takes hundreds of megabytes.
+const MOST_VALUES_SEARCHED: usize = 20_000;
+
 pub fn verify(schema: &Schema, output: &Value, redactor: &Redactor) -> Result<(), Fault> {
-    if schema.validator.is_valid(output) {
+    let too_costly = || Fault::ours("its output schema takes too long to check; simplify its `$ref`s and patterns");
+    if effort::bounded(|| schema.validator.is_valid(output)).ok_or_else(too_costly)? {
         return Ok(());
     }
-    let errors = schema.validator.iter_errors(output).take(MOST_SHOWN + 1);
-    let mut found: Vec<_> = errors.map(|error| describe(&error, &schema.json, redactor)).collect();
+    let errors = effort::bounded(|| match count_values(output) {
+        ..MOST_VALUES_SEARCHED => schema.validator.iter_errors(output).take(MOST_SHOWN + 1).collect(),
+        _ => Vec::from_iter(schema.validator.validate(output).err()),
+    });
+    let Some(errors) = errors else { return Err(Fault::new(Reason::Schema, "the output does not fit its schema")) };
+    if errors.iter().any(|error| matches!(error.kind(), Kind::BacktrackLimitExceeded { .. })) {
+        return Err(too_costly());
+    }
+    let mut found: Vec<_> = errors.iter().map(|error| describe(error, &schema.json, redactor)).collect();
     if let Some(extra) = found.get_mut(MOST_SHOWN) {
         "and more".clone_into(extra);
     }
     Err(Fault::new(Reason::Schema, found.join("; ")))
+}
+
+fn count_values(value: &Value) -> usize {
+    let inner =
+        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|fields| fields.values()));
+    1 + inner.map(count_values).sum::<usize>()
 }
 
 fn describe(error: &ValidationError, schema: &Value, redactor: &Redactor) -> String {
@@ -51,6 +69,7 @@ fn describe(error: &ValidationError, schema: &Value, redactor: &Redactor) -> Str
             }
         }
         Kind::Type { .. } => type_names(error.kind()),
+        Kind::Pattern { pattern } => format!("pattern {}", redactor.preview(&pattern.as_str().into())),
         Kind::Enum { options } => format!("one of {}", redactor.preview(options)),
         Kind::Constant { expected_value } => redactor.preview(expected_value),
         _ => match schema.pointer(error.schema_path().as_str()) {

@@ -111,14 +111,17 @@ pub fn main() -> ExitCode {
     cli.logs.install(matches!(cli.command, Command::Run));
     raise_descriptor_limit();
     let is_daemon = matches!(cli.command, Command::Run);
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start").and_then(
-        |runtime| {
+    let result = tokio::runtime::Builder::new_current_thread()
+        .thread_stack_size(crate::effort::STACK_BYTES)
+        .enable_all()
+        .build()
+        .context("cannot start")
+        .and_then(|runtime| {
             let result = runtime.block_on(run(cli));
             // A name lookup cannot be cancelled, and is not worth waiting for.
             runtime.shutdown_background();
             result
-        },
-    );
+        });
     ExitCode::from(result.unwrap_or_else(|error| report(&error, is_daemon)) as u8)
 }
 

@@ -91,18 +91,24 @@ fn print_overview(Overview { skills, daemon }: Overview) {
         )
     );
     if !daemon.fleet.is_empty() {
-        let describe = |Member { node, owned_skills, sends_alerts }: &Member| {
+        let describe = |Member { node, owned_skills, sends_alerts, .. }: &Member| {
             format!("{} ({owned_skills}{})", one_line(node, 60), if *sends_alerts { ", sends alerts" } else { "" })
         };
         let members: Vec<_> = daemon.fleet.iter().map(describe).collect();
         println!("{}", paint(look::FAINT, format_args!("skills are shared by {}", members.join(", "))));
     }
+    let troubled = daemon.fleet.iter().filter(|member| member.troubles > 0 && member.node != daemon.node);
+    let elsewhere = troubled.map(|Member { node, troubles, .. }| {
+        format!("`status` on {} has {}", one_line(node, 60), count(*troubles, "warning"))
+    });
+    let elsewhere: Vec<_> = elsewhere.collect();
     let waiting =
         (daemon.undelivered_mail > 0).then(|| format!("{} not delivered yet", count(daemon.undelivered_mail, "alert")));
     daemon
         .troubles
         .iter()
         .chain(&waiting)
+        .chain(&elsewhere)
         .chain(&daemon.reports.trouble())
         .for_each(|trouble| println!("{} {trouble}", paint(look::WARNING, "warning:")));
 }

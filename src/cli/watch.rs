@@ -27,12 +27,13 @@ pub struct Options {
 pub async fn run(config: &Config, options: &Options) -> anyhow::Result<Exit> {
     let (mut settings, redactor) = config.find().map_or_else(|| Ok(Default::default()), |path| load_settings(&path))?;
     if let Some(url) = &options.url {
-        url.parse::<async_nats::ServerAddr>()
-            .map_err(|_| anyhow::anyhow!("--url takes a NATS server, like nats://127.0.0.1:4222"))?;
+        let urls: Vec<_> = url.split(',').map(|url| url.trim().to_owned()).collect();
+        let is_valid = urls.iter().all(|url| url.parse::<async_nats::ServerAddr>().is_ok());
+        anyhow::ensure!(is_valid, "--url takes NATS servers, like nats://127.0.0.1:4222, with commas between them");
         // The config's credentials are for the config's server.
         let prefix = settings.nats.prefix;
         settings = Settings::default();
-        (settings.nats.url, settings.nats.prefix) = (vec![url.clone()], prefix);
+        (settings.nats.url, settings.nats.prefix) = (urls, prefix);
     }
     let stop = stop_signal()?;
     let nats =

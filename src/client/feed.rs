@@ -42,6 +42,7 @@ impl Feed {
         jetstream.set_timeout(AUDIT_PERIOD);
         let mut nodes = Bucket::watch(&jetstream, self.names.node_bucket()).await?;
         let mut statuses = Bucket::watch(&jetstream, self.names.status_bucket()).await?;
+        *is_replicated = nodes.is_replicated();
         self.view.send_modify(View::begin_new_watch);
 
         let mut audits = interval(AUDIT_PERIOD);
@@ -54,7 +55,6 @@ impl Feed {
         }
         let mut heartbeats = 0;
         loop {
-            *is_replicated = nodes.replicas().next().is_some();
             if nodes.caught_up {
                 self.loaded.send_replace(true);
             }
@@ -72,7 +72,7 @@ impl Feed {
                 _ = audits.tick() => {
                     statuses.audit().await?;
                     nodes.audit().await?;
-                    self.expect_elections(nodes.replicas().any(|replica| replica.offline || replica.active > AUDIT_PERIOD));
+                    self.expect_elections(nodes.lacks_a_server());
                 }
             }
         }

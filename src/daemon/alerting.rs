@@ -91,7 +91,7 @@ impl Core {
                 item.trouble.message = record.message;
             }
         }
-        if fleet.is_shared() {
+        if fleet.has_board() {
             alerting.policy.note_unshared(&letters);
         }
         self.post(&letters);

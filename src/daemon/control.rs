@@ -40,7 +40,15 @@ pub fn listen(state_dir: &Path) -> anyhow::Result<UnixListener> {
     bind().with_context(|| format!("cannot create {}", state_dir.join(SOCKET).display()))
 }
 
-pub async fn serve(listener: UnixListener, queries: mpsc::Sender<Query>) {
+/// `listener` is `None` if the disk took no socket. It is then made as soon as it does.
+pub async fn serve(mut listener: Option<UnixListener>, state_dir: PathBuf, queries: mpsc::Sender<Query>) {
+    let listener = loop {
+        match listener.or_else(|| listen(&state_dir).ok()) {
+            Some(listener) => break listener,
+            None => listener = None,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    };
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(answer(stream, queries.clone()))),

@@ -16,9 +16,10 @@ use super::shared_alerts::News;
 use super::sharing::{Saved, Sharing};
 use crate::check::ProbeResult;
 use crate::engine::{Effect, Engine, State};
+use crate::fleet::parts::Kind;
 use crate::fleet::{Fleet, Sender};
 use crate::probe::{McpServer, Prober};
-use crate::spec::{Plan, Role, Source};
+use crate::spec::{Role, Source};
 use crate::store::{Store, Write};
 use crate::wire::{Reason, Record, Severity, Status};
 use crate::{alert, drift};
@@ -29,6 +30,8 @@ const STATES_SAVED_PER_TICK: usize = 100;
 const REPORT_WAIT_MS: i64 = 100;
 /// While probes run, the loop wakes at least this often, and so can tell when it was kept from running.
 const PULSE_MS: i64 = 100;
+/// Waking costs more than a probe does, so those that fall due within this are started together.
+const WAKE_EVERY_MS: i64 = 50;
 const LONGEST_NAP_MS: i64 = 10_000;
 /// Timers are a little late even on an idle machine.
 const USUAL_LATENESS_MS: i64 = 25;
@@ -90,7 +93,7 @@ impl Core {
         unlisted.iter().for_each(|id| self.take_shared_listing(id));
         self.place_skills();
         let Catalog { work, known, learned, .. } = &mut self.catalog;
-        learned.retain(|id, _| work.contains_key(id));
+        learned.retain(|id, _| work.contains_key(id) || self.engine.state(id).is_some());
         for (id, _) in known.extract_if(|id, _| !work.contains_key(id.as_str())) {
             self.store.write(Write::Listing(id, None));
         }
@@ -129,18 +132,25 @@ impl Core {
         }
     }
 
-    pub fn apply_listing(&mut self, source: &Source, difference: Difference) {
+    /// `is_for_all` if the other nodes will make the same change.
+    pub fn apply_listing(&mut self, source: &Source, difference: Difference, is_for_all: bool) {
         let id = source.listing_id();
         let known = self.catalog.known.get(&id).map(|known| known.without_secrets(&self.prober.redactor));
         self.share_listing(&id);
         self.store.write(Write::Listing(id, known.map(Box::new)));
-        self.apply(difference, source.is_server());
+        self.apply(difference, is_for_all);
     }
 
     /// False if it is still watched, as the config names it.
     pub fn forget_removed(&mut self, id: &str) -> bool {
         if let Some((source, difference)) = self.catalog.forget_removed(id) {
-            self.apply_listing(&source, difference);
+            if !source.is_server()
+                && self.fleet.has_peers
+                && self.fleet.part::<bool>(&Kind::Forgotten.key(id)).is_none()
+            {
+                self.fleet.offer(&Kind::Forgotten.key(id), Some(true));
+            }
+            self.apply_listing(&source, difference, true);
         }
         !self.catalog.work.contains_key(id)
     }
@@ -149,14 +159,13 @@ impl Core {
     fn apply(&mut self, Difference { plans, removed }: Difference, is_for_all: bool) {
         let has_removed = !removed.is_empty();
         for id in removed {
-            if !is_for_all && self.fleet.is_watched_elsewhere(&id) {
-                self.queue_state(&id);
-                self.engine.handle_release(&id);
-            } else if self.fleet.is_running(&id) {
-                self.fleet.abandon(&id);
+            let is_ours = self.fleet.is_sharing() && self.fleet.is_running(&id);
+            // One that another node has stays in the engine until it has been handed over.
+            if !is_ours || is_for_all || !self.fleet.is_watched_elsewhere(&id) {
+                is_ours.then(|| self.fleet.abandon(&id));
+                self.engine.handle_removal(self.clock.now(), &id);
+                self.catalog.learned.remove(&*id);
             }
-            self.engine.handle_removal(self.clock.now(), &id);
-            self.catalog.learned.remove(&*id);
             self.waiting.remove(&id);
             self.inbox.lock().skills.remove(&id);
             self.troubles.remove(&*id);
@@ -166,26 +175,27 @@ impl Core {
         self.inbox.lock().skills.extend(skills.map(|plan| plan.id.clone()));
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             plans.into_iter().partition(|plan| self.fleet.is_running(&plan.id) || self.catalog.is_read_by_all(plan));
-        elsewhere.iter().for_each(|plan| self.engine.handle_release(&plan.id));
-        self.run_plans(&here);
+        elsewhere.iter().for_each(|plan| self.stand_by(&plan.id));
+        self.engine.handle_plans(self.clock.now(), here.iter().cloned(), |id| self.saved_states.remove(id));
+        self.review_contracts(here.iter());
         self.sharing.is_placement_due = true;
         if has_removed {
             self.place_skills();
         }
     }
 
-    pub fn run_plans(&mut self, plans: &[Arc<Plan>]) {
-        self.engine.handle_plans(self.clock.now(), plans.iter().cloned(), |id| self.saved_states.remove(id));
-        plans.iter().for_each(|plan| self.review_contract(&plan.id));
-    }
-
     /// When [`Core::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<i64> {
         let pulse = self.expected_back.filter(|_| !self.probes.is_empty());
-        [self.engine.poll_timeout().filter(|_| !self.fleet.is_waking), self.reports_due, pulse]
-            .into_iter()
-            .flatten()
-            .min()
+        let probe = self.engine.poll_timeout().filter(|_| !self.fleet.is_waking);
+        [
+            probe.map(|due| due.saturating_add(WAKE_EVERY_MS - 1) / WAKE_EVERY_MS * WAKE_EVERY_MS),
+            self.reports_due,
+            pulse,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn await_reports(&mut self) {

@@ -3,10 +3,13 @@
 use super::alerting::profile;
 use super::core::Core;
 use crate::alert::{Audience, Downtime, Item};
-use crate::fleet::Sender;
+use crate::fleet::parts::Kind;
+use crate::fleet::{Sender, Standing};
 use crate::store::history::History;
 use crate::store::timeline::{Timeline, total_ms};
 use crate::wire::{Reason, Status};
+
+const JUNIOR_WAIT_MS: i64 = 30_000;
 
 impl Core {
     /// The history is read off the loop, and a later tick posts the result.
@@ -15,7 +18,16 @@ impl Core {
             return;
         }
         let audience = Audience { alerts: &self.catalog.registry.settings.alerts, zone: self.alerting.stationery.zone };
-        let Some(since) = self.alerting.policy.poll_digest(now, &audience) else { return };
+        // The others hold back, in case the sender has just died and one of them is about to take over.
+        let wait_ms = if self.fleet.standing == Standing::Joined && self.fleet.has_peers && !self.fleet.is_senior() {
+            JUNIOR_WAIT_MS
+        } else {
+            0
+        };
+        let Some(since) = self.alerting.policy.poll_digest(now, wait_ms, &audience) else { return };
+        if self.fleet.has_peers && wait_ms == 0 {
+            self.fleet.offer(&Kind::Digest.key("last"), Some(now));
+        }
         let elsewhere = self.fleet.skills_elsewhere().filter_map(|skill| self.fleet.record(&skill));
         let records = self.engine.records(now).into_iter().chain(elsewhere);
         let is_calm = |record: &crate::wire::Record| {

@@ -1,5 +1,6 @@
 //! Declarations as they arrive, and `accept`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::core::Core;
@@ -13,8 +14,17 @@ use crate::wire::{Advice, Change, ConcernKind, Reason, Severity};
 const QUOTED_CHARS: usize = 120;
 
 impl Core {
+    pub fn review_contracts<'a>(&mut self, plans: impl Iterator<Item = &'a Arc<Plan>>) {
+        let mut texts = HashSet::new();
+        for plan in plans {
+            self.review_contract(&plan.id);
+            self.catalog.learned.get(&plan.id).inspect(|learned| learned.lock().memory.share_terms(&mut texts));
+        }
+        self.saved_states.shrink_to_fit();
+    }
+
     /// Holds a skill's declaration to its pin or its baseline.
-    pub fn review_contract(&mut self, id: &Arc<str>) {
+    fn review_contract(&mut self, id: &Arc<str>) {
         let Some(skill) = self.catalog.skill(id).cloned() else { return };
         let (pin, learned) =
             (self.catalog.registry.lock.skills.get(&**id), self.catalog.learned.entry(id.clone()).or_default());

@@ -50,7 +50,7 @@ use crate::probe::{Budget, Calls, Prober};
 use crate::publish::{Report, link};
 use crate::registry::{Invalid, Registry};
 use crate::spec::{Http, Level};
-use crate::store::{Saved, Store, Write};
+use crate::store::{Saved, Store, Write, blockage};
 use crate::text::count;
 use crate::web;
 
@@ -128,9 +128,8 @@ impl Daemon {
         let identity =
             Identity { node: node.clone(), epoch: saved.epoch, run: rand::random(), home: home(&state_dir)? };
         let (outbox, clock) = (Outbox::new(store.clone(), saved.outbox), Clock::start());
-        let mut fleet =
-            Fleet::new(clock.now(), identity.clone(), !registry.settings.nats.is_private(), saved.had_peers);
-        if fleet.is_shared() {
+        let mut fleet = Fleet::new(clock.now(), identity.clone(), registry.settings.nats.is_private(), saved.had_peers);
+        if fleet.has_board() {
             fleet.stored_epochs = saved.states.iter().map(|(id, state)| (id.as_str().into(), state.epoch())).collect();
         }
         let (asker, queries) = mpsc::channel(64);
@@ -181,12 +180,18 @@ impl Daemon {
         daemon.connect().await?;
         let web = tokio::net::TcpListener::bind(address).await;
         let web = web.with_context(|| format!("cannot listen on {address}; set `listen` to a free port"))?;
-        let control = control::listen(&daemon.state_dir)?;
+        let control = match control::listen(&daemon.state_dir) {
+            Err(error) if blockage(&daemon.state_dir).is_some() => {
+                tracing::error!("{error:#}; until it can be, commands do not reach this daemon, though its page works");
+                None
+            }
+            control => Some(control?),
+        };
         tracing::info!("the status page is at http://{}/", web.local_addr()?);
         daemon
             .services
             .spawn(named("the HTTP server", web::serve(web, asker.clone(), daemon.core.listeners.clone(), granted)));
-        daemon.services.spawn(named("the control socket", control::serve(control, asker)));
+        daemon.services.spawn(named("the control socket", control::serve(control, daemon.state_dir.clone(), asker)));
         daemon.services.spawn(named("the mail sender", outbox.run()));
         Ok(daemon)
     }
@@ -212,12 +217,18 @@ impl Daemon {
             if self.core.sharing.is_name_taken {
                 bail!("another daemon on this NATS is named {}; give each its own `node`", self.core.node);
             }
-            if self.core.fleet.is_ready() && !std::mem::replace(&mut is_announced, true) {
+            if !is_announced && self.core.fleet.has_its_share(self.core.clock.now()) {
+                is_announced = true;
                 self.announce("watching");
             }
             let deadline = self.core.next_deadline().map(|deadline| self.core.clock.instant_of(deadline));
             tokio::select! {
-                           Some(finished) = self.core.probes.join_next() => self.core.finish(finished?),
+                           Some(finished) = self.core.probes.join_next() => {
+                    self.core.finish(finished?);
+                    while let Some(finished) = self.core.probes.try_join_next() {
+                        self.core.finish(finished?);
+                    }
+                }
                            () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
                            () = inbox.filled.notified() => self.core.await_reports(),
                            _ = self.from_nats.1.recv_many(&mut heard, REPORTS_AT_ONCE) => self.core.hear(heard.drain(..)),

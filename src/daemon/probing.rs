@@ -27,6 +27,10 @@ pub struct Finished {
 
 impl Core {
     pub fn start(&mut self, job: Job) {
+        let is_left_alone = job.plan.writes && !self.fleet.is_sure_owner(self.clock.now());
+        if is_left_alone && !job.is_demanded() {
+            return self.engine.handle_postponement(self.clock.now(), job);
+        }
         self.counts.note_start(job.lag_ms());
         let (prober, work) = (self.prober.clone(), self.catalog.work.get(&job.plan.id).cloned());
         let (learned, lock) =
@@ -38,7 +42,6 @@ impl Core {
             .map(|step| self.catalog.skill(&step.skill).cloned())
             .collect();
         let is_blocked = workflow.is_some() && !job.is_demanded() && self.engine.is_blocked(&job.plan.id);
-        let is_left_alone = job.plan.writes && !self.fleet.is_sure_owner(self.clock.now());
         if job.plan.writes {
             // If the daemon dies now, the next one must know that this call was made.
             self.writes_under_way += 1;
@@ -112,7 +115,8 @@ impl Core {
         if let (Some(listing), Some(Work::Listing(source))) = (listing, self.catalog.work.get(&id).cloned())
             && let Some(difference) = self.catalog.take_listing(&source, &listing, now)
         {
-            self.apply_listing(&source, difference);
+            self.apply_listing(&source, difference, source.is_server());
+            self.follow_acceptances(&source);
         }
         if is_demanded {
             let (changes, drift) = self.engine.contract_drift(&id);
@@ -133,14 +137,15 @@ impl Core {
             at: chrono::DateTime::from_timestamp_millis(now).unwrap_or_default(),
             outcome: observation.verdict.outcome().to_string(),
             latency_ms: observation.latency_ms.map(|ms| (ms * 100.0).round() / 100.0),
-            score: self.engine.score(now, id),
+            score: self.engine.score(id),
             message: (!message.is_empty()).then(|| crate::text::one_line(message, STORED_MESSAGE_CHARS)),
         };
         self.store.write(Write::Probe(id.clone(), row));
     }
 
-    fn report_failed_cleanup(&mut self, now: i64, id: &str, failure: &str) {
-        tracing::error!(skill = id, "{id} could not clean up: {failure}");
+    fn report_failed_cleanup(&mut self, now: i64, id: &Arc<str>, failure: &str) {
+        self.sharing.unshared_leftovers.insert(id.clone());
+        tracing::error!(skill = &**id, "{id} could not clean up: {failure}");
         let message =
             format!("{failure}. It is not run again until that works, or you remove what is left and `accept` it");
         self.report_news(now, id, News::Concern(Concern { kind: ConcernKind::Cleanup, message }));

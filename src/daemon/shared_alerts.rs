@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::catalog::Work;
 use super::core::Core;
 use crate::alert::Case;
 use crate::fleet::parts::{self, Kind};
 use crate::fleet::{Sender, Standing};
-use crate::wire::{Concern, DriftEvent};
+use crate::wire::{Concern, DriftEvent, Record, Status};
 
 /// What is worth a mail and is no status. Stored as JSON: variants may be added, and none renamed.
 #[derive(Serialize, Deserialize)]
@@ -75,16 +76,28 @@ impl Core {
         if self.prober.stop.is_cancelled() || (self.fleet.standing != Standing::CutOff && !self.fleet.is_current()) {
             return;
         }
+        // It may have been closed while this node was down.
+        if self.fleet.is_deleted(&Kind::Case.key(skill)) {
+            self.alerting.policy.handle_case(skill, None, false);
+        }
         if !self.sends_alerts_of(skill) {
             let parting = self.alerting.policy.give_up_charge(skill);
             return parting.into_iter().for_each(|case| self.fleet.offer(&Kind::Case.key(skill), case));
         }
         self.alerting.policy.take_charge(skill);
-        match self.engine.record(now, skill).or_else(|| self.fleet.record(skill)) {
-            _ if self.fleet.sender(skill) == Sender::Nobody => self.alerting.policy.handle_removal(now, skill),
-            Some(record) => self.alerting.policy.handle_record(now, &record),
-            None => {}
+        let is_unwatched = self.fleet.sender(skill) == Sender::Nobody;
+        match (self.catalog.work.get(skill), self.engine.record(now, skill).or_else(|| self.fleet.record(skill))) {
+            (Some(Work::Listing(_)), _) if is_unwatched => self.note_listed(now, skill),
+            (Some(_), Some(record)) if !is_unwatched => self.alerting.policy.handle_record(now, &record),
+            (Some(_), None) if !is_unwatched => {}
+            _ => self.alerting.policy.handle_removal(now, skill),
         }
+    }
+
+    /// A listing stands in for its skills until those are known, so its going is its recovery.
+    pub fn note_listed(&mut self, now: i64, listing: &str) {
+        let record = Record { skill: listing.to_owned(), status: Status::Normal, ..Record::default() };
+        self.alerting.policy.handle_record(now, &record);
     }
 
     pub fn review_alerts(&mut self, now: i64) {
@@ -97,7 +110,7 @@ impl Core {
 
     /// Writes who has heard what. `is_all` repeats what the bucket should have, in case it has lost that.
     pub fn share_alerts(&mut self, is_all: bool) {
-        if !self.fleet.is_shared() || !self.fleet.is_current() {
+        if !self.fleet.has_board() || !self.fleet.is_current() {
             return;
         }
         let (now, awaited) = (self.clock.now(), self.alerting.outbox.awaited());

@@ -1,22 +1,23 @@
 //! Starts and stops skills as the fleet deals them out, and keeps NATS in step.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 
 use super::catalog::Work;
 use super::core::Core;
-use crate::engine::State;
+use crate::engine::{Effect, Engine, State};
 use crate::fleet::parts::{self, Kind};
 use crate::fleet::{Batch, Fleet, Identity, Notice, Standing};
 use crate::probe::{Learned, SharedLearning};
 use crate::publish::{Link, Report};
 use crate::registry::Known;
-use crate::spec::Cadence;
+use crate::spec::{Cadence, Plan, Role, Source};
 use crate::store::Write;
 use crate::wire::{Record, Status};
 
@@ -46,6 +47,10 @@ pub struct Sharing {
     pub is_name_taken: bool,
     /// The news that the policy has, by key, with its skill.
     pub news: HashMap<String, String>,
+    /// Workflows whose failed cleanup may not have reached NATS.
+    pub unshared_leftovers: HashSet<Arc<str>>,
+    /// The scopes and nodes that calls are counted for.
+    pub counts_of_calls: BTreeSet<(String, String)>,
 }
 
 impl Sharing {
@@ -61,6 +66,8 @@ impl Sharing {
             had_peers,
             is_name_taken: false,
             news: HashMap::new(),
+            unshared_leftovers: HashSet::new(),
+            counts_of_calls: BTreeSet::new(),
         }
     }
 }
@@ -79,8 +86,12 @@ impl Core {
     /// For another NATS, where all skills are dealt out afresh.
     pub fn start_over_in_fleet(&mut self) {
         self.carry_out_effects();
-        let mut fleet = Fleet::new(self.clock.now(), self.sharing.identity.clone(), true, self.fleet.has_peers);
-        for id in self.catalog.shared_plans().map(|plan| &plan.id) {
+        let mut fleet = Fleet::new(self.clock.now(), self.sharing.identity.clone(), false, self.fleet.has_peers);
+        if self.fleet.is_solo() {
+            fleet.stay_solo();
+            refresh_records(&mut fleet, &self.engine, self.clock.now());
+        }
+        for id in self.catalog.shared_plans().map(|plan| &plan.id).filter(|_| !fleet.is_solo()).collect::<Vec<_>>() {
             if let Some(state) = self.engine.state(id) {
                 fleet.stored_epochs.insert(id.clone(), state.epoch());
                 self.saved_states.insert(id.to_string(), state.clone());
@@ -94,9 +105,10 @@ impl Core {
     /// Tells the fleet which skills this node has.
     pub fn place_skills(&mut self) {
         (self.sharing.is_placement_due, self.sharing.placed_at) = (false, self.clock.now());
-        if self.fleet.is_shared() {
+        if self.fleet.is_sharing() {
             let alerts = &self.catalog.registry.settings.alerts;
-            let can_alert = alerts.smtp.is_some() || !alerts.webhooks.is_empty();
+            let is_whole = self.catalog.registry.settings.unset_in("alerts").next().is_none();
+            let can_alert = is_whole && (alerts.smtp.is_some() || !alerts.webhooks.is_empty());
             self.fleet.handle_skills(self.catalog.shared_plans().map(Arc::as_ref), can_alert);
         }
     }
@@ -113,6 +125,22 @@ impl Core {
             }
             let Some(notice) = self.fleet.poll_notice() else { break };
             match notice {
+                Notice::RunAll => {
+                    let epochs = std::mem::take(&mut self.fleet.stored_epochs);
+                    let published = |id: &str| self.fleet.record(id).map(|record| record.epoch);
+                    let next =
+                        |id: &Arc<str>| epochs.get(id).copied().max(published(id)).unwrap_or(0).saturating_add(1);
+                    starts.extend(self.catalog.shared_plans().map(|plan| (plan.id.clone(), next(&plan.id), false)));
+                    starts.sort_unstable();
+                }
+                Notice::RecordsWanted => refresh_records(&mut self.fleet, &self.engine, now),
+                Notice::Company => {
+                    self.take_up(now, std::mem::take(&mut starts));
+                    self.carry_out_effects();
+                    let epoch_of = |id: &Arc<str>| Some((id.clone(), self.engine.state(id)?.epoch()));
+                    self.fleet.begin_sharing(self.catalog.shared_plans().filter_map(|plan| epoch_of(&plan.id)));
+                    self.place_skills();
+                }
                 Notice::Start { skill, epoch, is_inherited } => starts.push((skill, epoch, is_inherited)),
                 Notice::Confirmed(skill, epoch) => {
                     self.engine.handle_epoch(now, &skill, epoch);
@@ -121,10 +149,12 @@ impl Core {
                 }
                 Notice::Lost(skill) => {
                     starts.retain(|start| start.0 != skill);
-                    self.stop_running(&skill);
+                    // Until its new owner's state is there to compare it with.
+                    self.saved_states.extend(self.engine.state(&skill).map(|state| (skill.to_string(), state.clone())));
+                    self.stand_by(&skill);
                     has_moved = true;
                 }
-                Notice::State(skill) => self.copy_state(skill),
+                Notice::State(skill) => self.copy_state(now, skill),
                 Notice::Record { record, is_change } => self.hear_record(now, *record, is_change),
                 Notice::NoRecord(skill) => self.hear_of_no_record(now, &skill),
                 Notice::Part { key, body, is_own } => self.hear_part(now, &key, body, is_own),
@@ -133,7 +163,9 @@ impl Core {
             }
         }
         has_moved |= !starts.is_empty();
-        self.take_up(now, starts);
+        if has_moved {
+            self.take_up(now, starts);
+        }
         if is_reshuffled {
             self.note_company();
             self.review_alerts(now);
@@ -142,7 +174,8 @@ impl Core {
         let departures = self.fleet.poll_departures(|skill| self.engine.is_busy(skill));
         for skill in &departures {
             self.queue_state(skill);
-            self.stop_running(skill);
+            self.stand_by(skill);
+            self.catalog.learned.remove(skill);
             self.fleet.release(skill);
         }
         if (has_moved || is_reshuffled || !departures.is_empty()) && self.catalog.registry.settings.sampling.is_some() {
@@ -153,38 +186,70 @@ impl Core {
     }
 
     fn take_up(&mut self, now: i64, starts: Vec<(Arc<str>, u64, bool)>) {
-        let mut plans = Vec::new();
-        for (id, epoch, is_inherited) in starts {
-            let Some(plan) = self.catalog.plan(&id).cloned() else { continue };
-            let mut state = self.saved_states.remove(&*id);
-            if (is_inherited || state.is_none())
-                && let Some((_, saved)) = self.fleet.saved::<Saved<State, Learned>>(&id)
+        let starts: Vec<_> =
+            starts.into_iter().filter_map(|start| Some((self.catalog.plan(&start.0)?.clone(), start))).collect();
+        starts.iter().for_each(|(plan, _)| self.engine.handle_release(&plan.id));
+        let mut terms = starts.iter().map(|(_, start)| start);
+        let Self { engine, fleet, catalog, saved_states, .. } = self;
+        engine.handle_plans(now, starts.iter().map(|(plan, _)| plan.clone()), |id| {
+            let (id, epoch, is_inherited) = terms.find(|start| *start.0 == *id)?;
+            let mut state = saved_states.remove(&**id);
+            if (*is_inherited || state.is_none())
+                && let Some((_, saved)) = fleet.saved::<Saved<State, Learned>>(id)
             {
                 state = Some(saved.state);
-                self.catalog.learned.insert(id.clone(), SharedLearning::new(saved.learned));
+                catalog.learned.insert(id.clone(), SharedLearning::new(saved.learned));
             }
-            let state = State::resume(state, now, epoch, self.fleet.record(&id).as_ref(), is_inherited);
-            self.saved_states.insert(id.to_string(), state);
-            self.share_listing(&id);
-            plans.push(plan);
-        }
-        self.run_plans(&plans);
+            Some(State::resume(state, now, *epoch, fleet.record(id).as_ref(), *is_inherited))
+        });
+        self.review_contracts(starts.iter().map(|(plan, _)| plan));
+        starts.iter().for_each(|(plan, _)| self.share_listing(&plan.id));
     }
 
-    fn stop_running(&mut self, id: &str) {
+    /// Stops a skill that is another node's. A source that has listed nothing here yet is still asked, quietly.
+    pub fn stand_by(&mut self, id: &str) {
         self.engine.handle_release(id);
-        self.catalog.learned.remove(id);
         self.waiting.remove(id);
+        let is_source =
+            |plan: &&Arc<Plan>| matches!(plan.role, Role::Listing { .. }) && self.catalog.server(id).is_none();
+        if let Some(plan) = self.catalog.plan(id).filter(is_source) {
+            let quiet = Plan { role: Role::Listing { is_published: false }, ..Plan::clone(plan) };
+            self.engine.handle_plans(self.clock.now(), [Arc::new(quiet)], |_| None);
+        }
     }
 
     /// Each node stores every state, so that none is lost with NATS's store.
-    fn copy_state(&mut self, id: Arc<str>) {
-        if let Some((_, Saved { state, learned })) =
-            self.fleet.saved(&id).filter(|_| self.catalog.work.contains_key(&id))
+    fn copy_state(&mut self, now: i64, id: Arc<str>) {
+        let shared = self.fleet.saved::<Saved<Box<RawValue>, _>>(&id).filter(|_| self.catalog.work.contains_key(&id));
+        let Some((_, Saved { state, learned })) = shared else { return };
+        let (own, own_learning) = (self.saved_states.remove(&*id), self.catalog.learned.remove(&id));
+        if let Some((own, theirs)) = own.and_then(|own| Some((own, serde_json::from_str(state.get()).ok()?)))
+            && (own.predates(&theirs, now) || self.sharing.unshared_leftovers.contains(&id))
         {
-            self.saved_states.remove(&*id);
-            self.catalog.learned.remove(&id);
-            self.store.write(Write::Copy(id, Box::new([state, learned])));
+            let learned = own_learning.unwrap_or_default().lock().without_secrets(&self.prober.redactor);
+            return self.fleet.insist(id, Saved { state: own.replacing(&theirs), learned });
+        }
+        self.store.write(Write::Copy(id, Box::new([state, learned])));
+    }
+
+    /// Each node keeps its own list of a source's skills, and drops a removed one that was accepted on another.
+    pub fn follow_acceptances(&mut self, source: &Source) {
+        let Some(known) = self.catalog.known.get(&source.listing_id()).filter(|_| self.fleet.is_sharing()) else {
+            return;
+        };
+        let ids = known
+            .tools
+            .keys()
+            .chain(known.removed.keys())
+            .map(|tool| (format!("{}{tool}", source.prefix), known.removed.contains_key(tool)));
+        let marked: Vec<_> =
+            ids.filter(|(id, _)| self.fleet.part::<bool>(&Kind::Forgotten.key(id)).is_some()).collect();
+        for (id, is_removed) in marked {
+            if is_removed {
+                _ = self.forget_removed(&id)
+            } else {
+                self.fleet.offer(&Kind::Forgotten.key(&id), None::<()>)
+            }
         }
     }
 
@@ -206,11 +271,7 @@ impl Core {
     fn hear_of_no_record(&mut self, now: i64, skill: &str) {
         self.feed("removed", || json!({"skill": skill}));
         match self.catalog.work.get(skill) {
-            // It stood in for a source's skills until those were listed, which is its recovery.
-            Some(Work::Listing(_)) => {
-                let record = Record { skill: skill.to_owned(), status: Status::Normal, ..Record::default() };
-                self.alerting.policy.handle_record(now, &record);
-            }
+            Some(Work::Listing(_)) => self.note_listed(now, skill),
             Some(Work::Skill(..)) => {}
             None => drop(self.inbox.lock().skills.remove(skill)),
         }
@@ -226,12 +287,11 @@ impl Core {
             Kind::Silence => {
                 parts::read(body).into_iter().for_each(|part| self.alerting.policy.handle_silence(now, part.data))
             }
-            Kind::Calls if whose != self.node => {
-                self.prober.budget.set_spent_elsewhere(
-                    name,
-                    whose,
-                    parts::read(body).map(|calls| calls.data).unwrap_or_default(),
-                );
+            Kind::Calls => _ = self.sharing.counts_of_calls.insert((name, whose)),
+            Kind::Forgotten if body.is_some() && !is_own => _ = self.forget_removed(&name),
+            // One that was written while this node was down is not made up for.
+            Kind::Digest if self.fleet.standing == Standing::Joining => {
+                parts::read(body).into_iter().for_each(|part| self.alerting.policy.handle_digest_elsewhere(part.data));
             }
             _ => {}
         }
@@ -239,7 +299,7 @@ impl Core {
 
     /// Only a server's owner starts it, and the others learn its tools from that one.
     pub fn share_listing(&mut self, id: &str) {
-        if let Some(known) = self.catalog.known.get(id).filter(|_| self.fleet.is_shared() && self.fleet.owns(id))
+        if let Some(known) = self.catalog.known.get(id).filter(|_| self.fleet.is_sharing() && self.fleet.owns(id))
             && self.catalog.server(id).is_some()
         {
             self.fleet.keep(&Kind::Listing.key(id), known.without_secrets(&self.prober.redactor));
@@ -253,7 +313,7 @@ impl Core {
         if let Some(shared) = shared.filter(|shared| shared.node != self.node || !self.catalog.known.contains_key(id))
             && let Some(difference) = self.catalog.take_known(&source, shared.data)
         {
-            self.apply_listing(&source, difference);
+            self.apply_listing(&source, difference, true);
         }
     }
 
@@ -261,9 +321,6 @@ impl Core {
         let names: Vec<_> = self.fleet.members().into_iter().map(|member| member.node).collect();
         if std::mem::replace(&mut self.sharing.had_peers, self.fleet.has_peers) != self.fleet.has_peers {
             self.store.write(Write::HasPeers(self.fleet.has_peers));
-            let own: Vec<_> =
-                self.catalog.shared_plans().filter(|_| self.fleet.has_peers).map(|plan| plan.id.clone()).collect();
-            own.iter().for_each(|id| self.queue_state(id));
         }
         let company = (Some(self.fleet.standing), names);
         let before = std::mem::replace(&mut self.sharing.company, company.clone());
@@ -278,7 +335,7 @@ impl Core {
 
     pub fn tick_fleet(&mut self, now: i64) {
         self.fleet.handle_tick(now);
-        if !self.fleet.is_shared() {
+        if !self.fleet.has_board() {
             return;
         }
         for (of, trouble) in self.fleet.troubles(now) {
@@ -290,7 +347,20 @@ impl Core {
         for (scope, calls) in self.prober.budget.spent() {
             self.fleet.keep(&Kind::Calls.key_of(&scope, &self.node), calls);
         }
-        self.stop_idle_servers();
+        self.sharing.counts_of_calls.retain(|(scope, node)| {
+            let calls = self.fleet.part(&Kind::Calls.key_of(scope, node)).filter(|_| !self.fleet.is_own_name(node));
+            let is_counted = calls.is_some();
+            self.prober.budget.set_spent_elsewhere(
+                scope.clone(),
+                node.clone(),
+                calls.map(|calls| calls.data).unwrap_or_default(),
+            );
+            is_counted
+        });
+        if self.fleet.is_sharing() {
+            self.fleet.handle_trouble_count(self.report().troubles.len());
+            self.stop_idle_servers();
+        }
     }
 
     fn stop_idle_servers(&self) {
@@ -321,6 +391,7 @@ impl Core {
         }
         if self.fleet.is_current() && self.fleet.is_flushed() {
             self.sharing.waiters.clear();
+            self.sharing.unshared_leftovers.clear();
         }
     }
 
@@ -331,4 +402,9 @@ impl Core {
         self.sharing.waiters.extend(self.fleet.has_peers.then_some(waiter));
         async { tokio::time::timeout(FLUSH_WAIT, flushed).await.is_ok() }
     }
+}
+
+fn refresh_records(fleet: &mut Fleet, engine: &Engine, now: i64) {
+    let records = engine.published_plans().filter_map(|plan| engine.record(now, &plan.id));
+    records.for_each(|record| fleet.handle_effect(&Effect::Refresh(record)));
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::mask::{Masker, mask_text};
 use super::shape::{Departure, ROOT, Shape};
@@ -26,9 +28,12 @@ const PREVIEW_CHARS: usize = 60;
 pub struct Baseline {
     samples: u32,
     shape: Shape,
-    places: BTreeMap<String, Place>,
+    places: LiteMap<SmolStr, Place>,
     /// Departures under way, and for how many probes.
     runs: Vec<(String, Departure, u32)>,
+    /// The last output had the very shape that is known.
+    #[serde(skip)]
+    was_whole: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +46,7 @@ struct Place {
     is_newcomer: bool,
     /// The hash of its values, while they have never moved.
     steady: Option<u32>,
-    preview: String,
+    preview: SmolStr,
 }
 
 #[derive(Default)]
@@ -70,16 +75,22 @@ impl Baseline {
     }
 
     /// Whether the same output again would teach it nothing.
-    pub fn is_at_rest(&self) -> bool {
+    fn is_at_rest(&self) -> bool {
         self.runs.is_empty()
             && self.places.values().all(|place| place.seen >= ESTABLISHED || !place.is_newcomer)
             && self.samples > ESTABLISHED
     }
 
-    /// Counts one more output that is byte for byte the last.
-    pub fn observe_again(&mut self) {
-        let established = self.places.values_mut().filter(|place| place.seen >= ESTABLISHED);
-        established.for_each(|place| place.seen = place.seen.saturating_add(1));
+    /// Counts one more output that is byte for byte the last. False if it has to be looked at all the same.
+    pub fn observe_again(&mut self) -> bool {
+        let is_at_rest = self.is_at_rest();
+        if !is_at_rest && !self.was_whole {
+            return false;
+        }
+        let counted = self.places.iter_mut().filter(|(_, place)| !is_at_rest || place.seen >= ESTABLISHED);
+        counted.for_each(|(_, place)| place.seen = place.seen.saturating_add(1));
+        self.samples += u32::from(!is_at_rest);
+        true
     }
 
     pub fn observe(&mut self, output: &Value, now: i64) -> Outcome {
@@ -90,10 +101,11 @@ impl Baseline {
         });
         let departures = if self.samples == 0 { Vec::new() } else { self.shape.departures(&new) };
         let before = self.end_runs(&departures);
+        self.was_whole = false;
 
         let mut outcome = Outcome::default();
         for (path, departure) in departures {
-            let place = self.places.get(&path).cloned().unwrap_or_default();
+            let place = self.places.get(path.as_str()).cloned().unwrap_or_default();
             let run = 1 + before.iter().find(|run| run.0 == path && run.1 == departure).map_or(0, |run| run.2);
             let change = self.shape.describe(&new, &path, departure, output);
             match departure {
@@ -131,9 +143,14 @@ impl Baseline {
                 .places
                 .entry(path.clone())
                 .or_insert_with(|| Place { is_newcomer: self.samples > 0, ..Place::default() });
-            outcome.absorbed.extend(place.observe(path, values.get(path).map_or(&[], Vec::as_slice), masker));
+            outcome.absorbed.extend(place.observe(path, values.get(path.as_str()).map_or(&[], Vec::as_slice), masker));
         }
         self.samples = self.samples.saturating_add(u32::from(!is_unsettled));
+        self.was_whole = self.runs.is_empty() && self.shape == new;
+        if self.samples == 1 {
+            // A copy has no spare capacity, and most baselines never grow again.
+            *self = self.clone();
+        }
         outcome
     }
 
@@ -143,7 +160,7 @@ impl Baseline {
         for (path, departure, run) in
             runs.iter().filter(|run| !departures.iter().any(|now| now.0 == run.0 && now.1 == run.1))
         {
-            if let Some(place) = self.places.get_mut(path).filter(|_| *departure != Departure::Error)
+            if let Some(place) = self.places.get_mut(path.as_str()).filter(|_| *departure != Departure::Error)
                 && (*run < place.confirmed_after() || place.seen < ESTABLISHED)
             {
                 place.lapses = place.lapses.saturating_add(*run);
@@ -192,7 +209,7 @@ impl Place {
         let all = texts.join(", ");
         let (hash, preview) = (short_hash(&all), || one_line(&all, PREVIEW_CHARS));
         if is_first {
-            (self.steady, self.preview) = (Some(hash), preview());
+            (self.steady, self.preview) = (Some(hash), preview().into());
         }
         self.steady.take_if(|steady| *steady != hash)?;
         let (before, after) = (std::mem::take(&mut self.preview), preview());
@@ -202,5 +219,31 @@ impl Place {
             format!("{before} became {after}")
         };
         (self.seen > SETTLED).then(|| Change::new(Severity::Changed, path, message).between(&before, &after))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn counting_a_repeated_output_teaches_what_looking_at_it_would(turns in prop::collection::vec((0..5_usize, 1..4_usize), 1..4)) {
+            let outputs = [json!({"a": 1}), json!({"a": 2, "b": []}), json!({"b": [{"c": "x"}]}), json!({"a": null}), json!("text")];
+            let (mut counted, mut looked_at) = (Baseline::default(), Baseline::default());
+            for (output, repeat) in turns.into_iter().flat_map(|(index, times)| (0..times).map(move |repeat| (index, repeat))) {
+                let outcome = looked_at.observe(&outputs[output], 0);
+                if repeat > 0 && counted.observe_again() {
+                    prop_assert!(outcome.standing.is_empty() && outcome.absorbed.is_empty() && !outcome.wants_confirmation);
+                } else {
+                    counted.observe(&outputs[output], 0);
+                }
+                prop_assert_eq!(&counted, &looked_at);
+            }
+        }
     }
 }

@@ -1,9 +1,12 @@
 //! All that is remembered of one skill, and what a new declaration or new outputs mean against it or against a pin.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::baseline::Baseline;
 use super::shape::Shape;
@@ -41,10 +44,10 @@ pub struct Memory {
 struct Release {
     version: Option<String>,
     /// [`Terms`] as JSON, which takes a fraction of the memory.
-    terms: String,
+    terms: Arc<str>,
     files: Option<String>,
     /// By the hash of the call and the case's parameters, so that a changed case starts afresh.
-    cases: BTreeMap<String, Remembered>,
+    cases: LiteMap<SmolStr, Remembered>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -128,7 +131,8 @@ impl Memory {
         let old_version = self.current.version.clone();
         let is_major = self.step_to(version);
         let text = serde_json::to_string(&terms).unwrap_or_default();
-        let old = serde_json::from_str::<Terms>(&self.current.terms).ok().filter(|_| self.current.terms != text);
+        let old =
+            (*self.current.terms != text).then(|| serde_json::from_str::<Terms>(&self.current.terms).ok()).flatten();
         let mut changes = old.map(|old| old.changes_to(&terms)).unwrap_or_default();
         changes.extend(files_change(self.current.files.as_deref(), skill));
         let since = self.step.as_ref().map(|(old, _)| old.as_str()).or(old_version.as_deref());
@@ -144,9 +148,17 @@ impl Memory {
         match summary(&changes, Severity::Breaking).filter(|_| !is_own_edit && !is_major) {
             Some(drift) => self.conclude(CONTRACT, changes, Vec::new(), Some(drift)),
             None => {
-                (self.current.terms, self.current.files) = (text, skill.contract.fingerprint.clone());
+                (self.current.terms, self.current.files) = (text.into(), skill.contract.fingerprint.clone());
                 self.conclude(CONTRACT, Vec::new(), changes, None)
             }
+        }
+    }
+
+    /// Skills that declare the same keep one copy of it.
+    pub fn share_terms(&mut self, texts: &mut HashSet<Arc<str>>) {
+        match texts.get(&self.current.terms) {
+            Some(text) => self.current.terms = text.clone(),
+            None => drop(texts.insert(self.current.terms.clone())),
         }
     }
 
@@ -188,16 +200,18 @@ impl Memory {
         let starts_anew = self.is_in_major_step() && self.step.as_ref().is_some_and(|(_, probes)| *probes == 0);
         let (mut standing, mut absorbed, mut wants_confirmation, mut keys) =
             (Vec::new(), Vec::new(), false, Vec::new());
+        if self.current.cases.is_empty() && skill.drift.learns {
+            self.current.cases = LiteMap::with_capacity(samples.len());
+        }
         for sample in samples.iter().filter(|_| skill.drift.learns) {
             // A guess that is replaced keeps its baseline, or a breaking change could slip in with it.
             let key = if sample.is_generated { 0 } else { short_hash(&redactor.value(sample.params).to_string()) };
-            keys.push(format!("{:08x}", key ^ skill.call_hash));
+            keys.push(format_smolstr!("{:08x}", key ^ skill.call_hash));
             let case = self.current.cases.entry(keys[keys.len() - 1].clone()).or_default();
             if std::mem::replace(&mut case.last_reply, sample.output.quick_hash()) == case.last_reply
-                && case.baseline.is_at_rest()
                 && !starts_anew
+                && case.baseline.observe_again()
             {
-                case.baseline.observe_again();
                 continue;
             }
             let output = view(skill, sample.output.value(), redactor);

@@ -16,6 +16,8 @@ mod version;
 
 pub use lock::{Lock, Pin, PinnedCase};
 pub use memory::{Memory, Review, Sample};
+#[cfg(test)]
+pub use schema::{Direction, compare as compare_schemas};
 use serde_json::Value;
 pub use shape::data_keys;
 pub use successor::{Likeness, successor};

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use smol_str::SmolStr;
 
 use super::alternatives::TYPES;
 use super::step;
@@ -83,7 +85,7 @@ pub enum Departure {
 
 /// By path: `/output/items/*/id`, where `*` is every item of a list or of a map keyed by data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape(pub BTreeMap<String, Facts>);
+pub struct Shape(pub LiteMap<SmolStr, Facts>);
 
 pub const ROOT: &str = "/output";
 
@@ -186,7 +188,7 @@ impl Shape {
                 scalar => leaf(path, scalar),
             }
         }
-        self.0.insert(path.clone(), Facts(facts));
+        self.0.insert(path.as_str().into(), Facts(facts));
         let length = path.len();
         let fields = fields.iter().map(|(key, values)| (step(key), values, values.len() < objects));
         for (name, values, is_optional) in fields.chain((!items.is_empty()).then(|| ("*".into(), &items, false))) {
@@ -230,13 +232,13 @@ impl Shape {
                 }
                 Some(_) => continue,
             };
-            found.push((path.clone(), departure));
+            found.push((path.to_string(), departure));
         }
         // What turns up in a list that was empty, or in place of a null, was simply never seen.
-        let is_new = |path: &&String| {
+        let is_new = |path: &&SmolStr| {
             !self.0.contains_key(*path) && !path.ends_with("/*") && self.has(parent_of(path), is_object)
         };
-        found.extend(new.0.keys().filter(is_new).map(|path| (path.clone(), Departure::New)));
+        found.extend(new.0.keys().filter(is_new).map(|path| (path.to_string(), Departure::New)));
         found
     }
 
@@ -244,7 +246,9 @@ impl Shape {
     pub fn breaks_in(&self, other: &Self) -> Vec<Change> {
         let is_never_met = |(path, departure): &(String, Departure)| match departure {
             Departure::Lost => true,
-            Departure::Type => !other.has(path, self.0[path].0 & ANY_TYPE & !NULL),
+            Departure::Type => {
+                !other.has(path, self.0.get(path.as_str()).map_or(0, |facts| facts.0) & ANY_TYPE & !NULL)
+            }
             _ => false,
         };
         let found = self.departures(other).into_iter().filter(is_never_met);
@@ -260,7 +264,7 @@ impl Shape {
                 (Severity::Breaking, format!("an error text where there used to be data: {}", one_line(&said, 80)))
             }
             Departure::Lost => {
-                let is_stand_in = |(other, facts): &(&String, &Facts)| {
+                let is_stand_in = |(other, facts): &(&SmolStr, &Facts)| {
                     parent_of(other) == parent_of(path) && !self.0.contains_key(*other) && facts.type_names() == before
                 };
                 let renamed = new.0.iter().find(is_stand_in).map(|(other, _)| format!("; perhaps it is now {other}"));
@@ -312,7 +316,7 @@ impl Shape {
             children.into_iter().filter(|(_, fields)| is_map(fields)).map(|(parent, _)| parent.to_owned()).collect();
         for parent in keyed {
             self.forget_below(&parent);
-            self.0.entry(parent).and_modify(|facts| facts.0 |= KEYED);
+            self.0.get_mut(parent.as_str()).into_iter().for_each(|facts| facts.0 |= KEYED);
         }
     }
 
@@ -338,12 +342,7 @@ impl Shape {
 
     fn example(&self, path: &str) -> Value {
         let below = format!("{path}/");
-        let children = self
-            .0
-            .range(below.clone()..)
-            .map(|(child, _)| child)
-            .take_while(|child| child.starts_with(&below))
-            .filter(|child| parent_of(child) == path);
+        let children = self.0.keys().filter(|child| parent_of(child) == path);
         let fields: Map<_, _> = children.map(|child| (child[below.len()..].to_owned(), self.example(child))).collect();
         match fields.get("*") {
             Some(item) if fields.len() == 1 => Value::Array(vec![item.clone()]),

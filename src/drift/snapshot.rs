@@ -265,7 +265,9 @@ impl Comparer<'_> {
                         Some(now) => self.compare(pinned, now, &path, key),
                         None if key == BY_KEY => self.compare(pinned, &json!([]), &path, key),
                         // What the shape lacks is ignored.
-                        None if is_masked || !self.shape.0.contains_key(&place_in_shape(&path)) => Tally::default(),
+                        None if is_masked || !self.shape.0.contains_key(place_in_shape(&path).as_str()) => {
+                            Tally::default()
+                        }
                         None => Tally::one(Some(Change::new(Severity::Breaking, path, "the field is gone"))),
                     }
                 };

@@ -33,7 +33,7 @@ const STALE_GRACE_MS: i64 = 2000;
 pub struct State {
     pub(super) health: Health,
     /// Why its server is down, or a skill that it needs as a workflow.
-    pub(super) server_outage: Option<Failure>,
+    pub(super) server_outage: Option<Box<Failure>>,
     pub(super) status: Status,
     pub(super) reason: Option<Reason>,
     pub(super) previous: Option<Status>,
@@ -53,6 +53,8 @@ pub struct State {
     pub(super) trial: Option<Box<Trial>>,
     /// Higher each time that a daemon takes the skill up.
     pub(super) epoch: u64,
+    /// When a daemon began it from nothing.
+    pub(super) begun: i64,
     /// It comes from another daemon, whose schedule goes on.
     #[serde(skip)]
     pub(super) is_inherited: bool,
@@ -87,7 +89,9 @@ pub struct Entry {
     pub is_demanded: bool,
     /// Added once to the interval, to move from the crowded start to a phase of its own.
     pub phase_shift_ms: i64,
+    pub score: Option<u8>,
     pub published_score: Option<u8>,
+    pub is_unannounced: bool,
     pub probes_since_scored: u8,
     pub is_unsaved: bool,
     /// There is evidence that the watch list has not seen.
@@ -110,7 +114,9 @@ impl Entry {
             next_cron_run: None,
             is_demanded: false,
             phase_shift_ms: 0,
+            score: None,
             published_score: None,
+            is_unannounced: false,
             probes_since_scored: 0,
             is_unsaved: false,
             is_unreviewed: false,
@@ -159,7 +165,7 @@ impl Entry {
 
     fn assess_without_reports(&self, now: i64) -> (Status, Option<Reason>) {
         let State { health, server_outage, .. } = &self.state;
-        match (self.plan.hold.as_ref().map(|hold| hold.reason), server_outage.as_ref().or(health.outage())) {
+        match (self.plan.hold.as_ref().map(|hold| hold.reason), server_outage.as_deref().or(health.outage())) {
             (Some(Reason::Disabled), _) => (Status::Unknown, Some(Reason::Disabled)),
             (Some(reason @ (Reason::Removed | Reason::Schema)), _) => (Status::Faulty, Some(reason)),
             (_, Some(failure)) => (Status::Faulty, Some(failure.reason)),

@@ -3,12 +3,41 @@
 use std::sync::Arc;
 
 use super::entry::Entry;
-use super::{Activity, Effect, Engine, Occasion, Pace, Sample, State};
+use super::{Activity, Effect, Engine, Job, Occasion, Pace, Sample, State};
 use crate::check::Failure;
 use crate::spec::Plan;
 use crate::wire::{Reason, Record, Status};
 
+/// Between two machines, this much is no sign of anything.
+const CLOCK_SKEW_MS: i64 = 5000;
+const POSTPONEMENT_MS: i64 = 1000;
+/// For so long, what a newcomer has learned by itself counts for less than what an older daemon brings back.
+const NEWCOMER_MS: i64 = 86_400_000;
+
 impl State {
+    pub fn new(now: i64) -> Self {
+        Self { since: now, begun: now, ..Self::default() }
+    }
+
+    /// If the clock was set back since it was stored, nothing says how old its evidence is.
+    pub(super) fn distrust_future(&mut self, now: i64) {
+        if let Some(ahead_ms) = self.last_started.map(|at| at - now).filter(|ahead_ms| *ahead_ms > CLOCK_SKEW_MS) {
+            (self.last_started, self.not_before) = (Some(now), self.not_before - ahead_ms);
+            self.health.fresh_until = 0;
+        }
+    }
+
+    /// Whether `other` was begun lately by a daemon that knew nothing of this one.
+    pub fn predates(&self, other: &Self, now: i64) -> bool {
+        self.begun < other.begun && now - other.begun < NEWCOMER_MS
+    }
+
+    /// To take the place of `other`, without forgetting when that last made a call.
+    #[must_use]
+    pub fn replacing(self, other: &Self) -> Self {
+        Self { last_started: self.last_started.max(other.last_started), ..self }
+    }
+
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -21,7 +50,7 @@ impl State {
                 .is_none_or(|saved| saved.status != Status::Faulty && saved.since < record.since.timestamp_millis())
         };
         let fault = published.filter(|record| record.status == Status::Faulty).filter(is_news);
-        let mut state = saved.unwrap_or_else(|| Self { since: now, ..Self::default() });
+        let mut state = saved.unwrap_or_else(|| Self::new(now));
         (state.epoch, state.is_inherited) = (epoch.saturating_sub(1), is_inherited);
         if let Some(record) = fault {
             state.health.declare_outage(Failure::new(record.reason.unwrap_or(Reason::Error), record.message.clone()));
@@ -49,6 +78,15 @@ impl Engine {
     /// Other daemons probe this many of the sampled skills, which take their turns in the batches.
     pub fn handle_sampled_elsewhere(&mut self, count: usize) {
         self.sampler.elsewhere = count;
+    }
+
+    /// The job was not carried out, and is due again shortly as if it had never been started.
+    pub fn handle_postponement(&mut self, now: i64, job: Job) {
+        self.gate.release(job.pass);
+        if let Some(entry) = self.entries.get_mut(&job.key) {
+            (entry.activity, entry.state.last_started) = (Activity::Idle, job.started_before);
+            self.set_due(job.key, now + POSTPONEMENT_MS, job.occasion);
+        }
     }
 
     /// A probe is under way that must not be cut short, or that someone waits for.

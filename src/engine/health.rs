@@ -41,9 +41,9 @@ pub struct Health {
     /// What drifted, and the clean probes since.
     drift: Option<(String, u8)>,
     wants_confirmation: bool,
-    last_failure: Option<Failure>,
+    last_failure: Option<Box<Failure>>,
     /// Why the last probe gave no evidence, if it gave none.
-    obstacle: Option<Hold>,
+    obstacle: Option<Box<Hold>>,
     /// Until then the evidence holds.
     pub fresh_until: i64,
 }
@@ -58,9 +58,9 @@ impl Health {
                 if !self.loss.has_passed {
                     *self = Self::default();
                 }
-                self.obstacle = Some(hold.clone());
+                self.obstacle = Some(hold.clone().into());
             }
-            Verdict::Inconclusive(message) => self.obstacle = Some(Hold::new(Reason::Inconclusive, message)),
+            Verdict::Inconclusive(message) => self.obstacle = Some(Hold::new(Reason::Inconclusive, message).into()),
             Verdict::Fail(failure) => {
                 let wait_ms = failure.retry_after_ms.unwrap_or(0);
                 if failure.reason == Reason::RateLimited {
@@ -72,7 +72,7 @@ impl Health {
                     self.window.push(at, None, pace.scaled(WINDOW_MS));
                 }
                 if failure.reason != Reason::RateLimited || !self.loss.is_faulty {
-                    self.last_failure = Some(failure.clone());
+                    self.last_failure = Some(failure.clone().into());
                 }
             }
             Verdict::Pass => {
@@ -104,6 +104,15 @@ impl Health {
         });
     }
 
+    /// Whether the verdict just observed keeps the evidence fresh. A failure must not bring a stale `normal` back.
+    pub fn is_renewed_by(&self, now: i64, verdict: &Verdict) -> bool {
+        match verdict {
+            Verdict::Pass | Verdict::Drift(_) => true,
+            Verdict::Fail(_) => now <= self.fresh_until || self.assess(self.fresh_until).0 != Status::Normal,
+            Verdict::Skipped(_) | Verdict::Inconclusive(_) => false,
+        }
+    }
+
     /// The user changed the skill. Its status stands until probes say otherwise.
     pub fn redefine(&mut self, has_new_subject: bool) {
         self.loss.forgive();
@@ -125,7 +134,7 @@ impl Health {
     /// Another daemon found it faulty.
     pub fn declare_outage(&mut self, failure: Failure) {
         self.loss.declare_outage();
-        self.last_failure = Some(failure);
+        self.last_failure = Some(failure.into());
     }
 
     pub fn end_outage_if_passing(&mut self) {
@@ -134,7 +143,7 @@ impl Health {
 
     /// The failure behind a `faulty`.
     pub fn outage(&self) -> Option<&Failure> {
-        self.last_failure.as_ref().filter(|_| self.loss.is_faulty)
+        self.last_failure.as_deref().filter(|_| self.loss.is_faulty)
     }
 
     pub fn failures_in_a_row(&self) -> u32 {
@@ -227,6 +236,7 @@ impl Health {
                 _ => last_failure.to_owned(),
             },
             (Some(Reason::Stale), Some(hold)) => format!("no recent evidence: {}", hold.message),
+            (Some(Reason::Stale), None) if self.failures_in_a_row() > 0 => format!("has not passed lately: {last_failure}"),
             (Some(Reason::Stale), None) => "no recent evidence: its probes are overdue".to_owned(),
             (Some(Reason::Pending), _) if last_failure.is_empty() => "not probed yet".to_owned(),
             (Some(Reason::Pending), _) => format!("has not passed yet: {last_failure}"),

@@ -47,6 +47,9 @@ pub use self::score::Sample;
 use crate::spec::{Concurrency, Plan, Role, Sampling, WatchLimits};
 use crate::wire::{Concern, DriftEvent, Reason, Record, Status};
 
+/// Of more new skills than this at once, each gets its first record with its first probe. Until then it is unknown anyway.
+const MOST_ANNOUNCED_UNPROBED: usize = 1000;
+
 type Groups = HashMap<Arc<str>, Vec<Key>>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +76,7 @@ pub struct Job {
     /// When it was due, and when it was let through.
     slot: i64,
     started: i64,
+    started_before: Option<i64>,
     /// The monitor's total of stalled time at the start.
     stalled_before: i64,
 }
@@ -97,7 +101,7 @@ pub struct Engine {
     epoch: u64,
     seq: u64,
     rng: Xoshiro256PlusPlus,
-    entries: HashMap<Key, Entry>,
+    entries: HashMap<Key, Box<Entry>>,
     keys: HashMap<Arc<str>, Key>,
     next_key: Key,
     /// The tools of each listing.
@@ -170,22 +174,23 @@ impl Engine {
                     changed.push((key, Some(old)));
                 }
             } else {
-                let mut state = stored(&plan.id).unwrap_or_else(|| State { since: now, ..State::default() });
+                let mut state = stored(&plan.id).unwrap_or_else(|| State::new(now));
+                state.distrust_future(now);
                 state.epoch = state.epoch.saturating_add(1).max(self.epoch);
                 self.next_key += 1;
                 self.keys.insert(plan.id.clone(), self.next_key);
-                self.entries.insert(self.next_key, Entry::new(plan, state));
+                self.entries.insert(self.next_key, Box::new(Entry::new(plan, state)));
                 changed.push((self.next_key, None));
             }
         }
         changed.iter().for_each(|(key, _)| self.join_groups(*key));
         for (position, (key, old)) in changed.iter().enumerate() {
-            self.adopt_plan(now, *key, old.as_deref());
+            self.adopt_plan(now, *key, old.as_deref(), changed.len() > MOST_ANNOUNCED_UNPROBED);
             self.schedule_first(now, *key, (position, changed.len()), old.as_deref());
         }
     }
 
-    fn take_out(&mut self, id: &str) -> Option<Entry> {
+    fn take_out(&mut self, id: &str) -> Option<Box<Entry>> {
         let key = self.keys.remove(id)?;
         self.entries.remove(&key).inspect(|entry| self.leave_groups(key, &entry.plan))
     }
@@ -216,6 +221,9 @@ impl Engine {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
+        if self.effects.is_empty() {
+            self.effects.shrink_to(16);
+        }
         self.effects.pop_front()
     }
 
@@ -238,9 +246,9 @@ impl Engine {
         Some(self.signed(self.entry(id).filter(|entry| entry.is_published())?.record(now)))
     }
 
-    pub fn score(&self, now: i64, id: &str) -> Option<u8> {
-        let entry = self.entry(id)?;
-        entry.measure(now).1.score(entry.state.status)
+    /// As last worked out: at each probe that did not pass, and every few otherwise.
+    pub fn score(&self, id: &str) -> Option<u8> {
+        self.entry(id)?.score
     }
 
     /// The skill's pace, and up to `most` of its latest probes, oldest first: when, and how fast if it passed.
@@ -274,7 +282,7 @@ impl Engine {
     }
 
     fn entry(&self, id: &str) -> Option<&Entry> {
-        self.entries.get(self.keys.get(id)?)
+        self.entries.get(self.keys.get(id)?).map(Box::as_ref)
     }
 
     fn entry_mut(&mut self, id: &str) -> Option<(Key, &mut Entry)> {

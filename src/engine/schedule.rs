@@ -113,9 +113,18 @@ impl Engine {
                 continue;
             };
             entry.activity = Activity::Running;
-            entry.state.last_started = Some(now);
+            let started_before = entry.state.last_started.replace(now);
             let (plan, occasion, slot) = (entry.plan.clone(), entry.occasion, entry.due.take().unwrap_or(now));
-            return Some(Job { plan, key, pass, occasion, slot, started: now, stalled_before: self.stalls.total_ms });
+            return Some(Job {
+                plan,
+                key,
+                pass,
+                occasion,
+                slot,
+                started: now,
+                started_before,
+                stalled_before: self.stalls.total_ms,
+            });
         }
         None
     }

@@ -23,25 +23,46 @@ const DEFAULT_LATENCY_GOAL_MS: f64 = 2000.0;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sample(pub i64, pub Option<f32>);
 
+/// A sample in half the room: 42 bits of time, and the top 22 of a positive `f32`, which keep four digits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "Sample", into = "Sample")]
+struct Packed(u64);
+
+const LATENCY_BITS: u64 = (1 << 22) - 1;
+
+impl From<Sample> for Packed {
+    fn from(Sample(at, latency_ms): Sample) -> Self {
+        let latency = latency_ms.map_or(LATENCY_BITS, |ms| u64::from((ms.max(0.0).abs().to_bits() + (1 << 8)) >> 9));
+        Self(at.max(0).cast_unsigned() << 22 | latency)
+    }
+}
+
+impl From<Packed> for Sample {
+    fn from(Packed(bits): Packed) -> Self {
+        let latency = Some(bits & LATENCY_BITS).filter(|latency| *latency != LATENCY_BITS);
+        Self((bits >> 22).cast_signed(), latency.map(|latency| f32::from_bits((latency as u32) << 9)))
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Window(VecDeque<Sample>);
+pub struct Window(VecDeque<Packed>);
 
 impl Window {
     pub fn push(&mut self, now: i64, latency_ms: Option<f64>, span_ms: i64) {
         let is_spent =
-            |oldest: &Sample, count| count >= MOST_SAMPLES || (count >= FEWEST_SAMPLES && now - oldest.0 >= span_ms);
-        while self.0.front().is_some_and(|oldest| is_spent(oldest, self.0.len())) {
+            |oldest: Sample, count| count >= MOST_SAMPLES || (count >= FEWEST_SAMPLES && now - oldest.0 >= span_ms);
+        while self.0.front().is_some_and(|oldest| is_spent((*oldest).into(), self.0.len())) {
             self.0.pop_front();
         }
-        self.0.push_back(Sample(now, latency_ms.map(|ms| ms as f32)));
+        self.0.push_back(Sample(now, latency_ms.map(|ms| ms as f32)).into());
     }
 
     fn latencies(&self) -> impl DoubleEndedIterator<Item = f64> {
-        self.0.iter().filter_map(|sample| sample.1.map(f64::from))
+        self.0.iter().filter_map(|packed| Sample::from(*packed).1.map(f64::from))
     }
 
     pub fn latest(&self, most: usize) -> Vec<Sample> {
-        self.0.iter().skip(self.0.len().saturating_sub(most)).copied().collect()
+        self.0.iter().skip(self.0.len().saturating_sub(most)).copied().map(Sample::from).collect()
     }
 
     pub fn latest_ms(&self) -> Option<f64> {
@@ -152,6 +173,13 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_packed_sample_keeps_its_time_and_four_digits(at in 0..4_000_000_000_000_i64, ms in prop::option::of(0.0..1e7_f32)) {
+            let Sample(same_at, same_ms) = Packed::from(Sample(at, ms)).into();
+            prop_assert_eq!((same_at, same_ms.is_some()), (at, ms.is_some()));
+            prop_assert!(ms.zip(same_ms).is_none_or(|(ms, same)| (ms - same).abs() <= ms * 5e-5));
+        }
+
         #[test]
         fn a_score_stays_in_its_band(samples in prop::collection::vec(prop::option::of(0.0..1e6), 0..200)) {
             prop_assert!((80..=100).contains(&score(&samples, Status::Normal)));

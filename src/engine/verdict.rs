@@ -5,8 +5,8 @@ use super::health::Health;
 use super::trial::Source;
 use super::{Activity, Effect, Engine, Job, Key, Occasion, Tally};
 use crate::check::{Observation, Verdict};
-use crate::spec::{Plan, Role};
-use crate::wire::{CallOutcome, Change, DriftEvent, Reason, Record};
+use crate::spec::{Cadence, Plan, Role};
+use crate::wire::{CallOutcome, Change, DriftEvent, Reason, Record, Status};
 
 /// A score is worked out at every so many quiet probes, and published when it has moved this far.
 pub(super) const SCORE_EVERY: u8 = 8;
@@ -38,7 +38,7 @@ impl Engine {
             entry.state.health.note_aimed_probe();
         }
         entry.note_retry_after(now, verdict);
-        if !matches!(verdict, Verdict::Skipped(_) | Verdict::Inconclusive(_)) {
+        if entry.state.health.is_renewed_by(now, verdict) {
             entry.refresh_evidence(now, pace);
         }
         entry.probes_since_scored += if *verdict == Verdict::Pass { 1 } else { SCORE_EVERY };
@@ -102,7 +102,7 @@ impl Engine {
     }
 
     /// Brings a skill's state in line with its new plan, and publishes it.
-    pub(super) fn adopt_plan(&mut self, now: i64, key: Key, old: Option<&Plan>) {
+    pub(super) fn adopt_plan(&mut self, now: i64, key: Key, old: Option<&Plan>, is_in_a_crowd: bool) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         if std::mem::replace(&mut entry.state.subject, entry.plan.subject) != entry.plan.subject {
             entry.state.health.redefine(true);
@@ -119,13 +119,21 @@ impl Engine {
         {
             entry.state.health = Health::default();
         }
+        let is_due_soon = entry.plan.hold.is_none() && matches!(entry.plan.cadence, Cadence::Every(_));
+        entry.is_unannounced = is_in_a_crowd
+            && is_due_soon
+            && old.is_none()
+            && entry.state.last_started.is_none()
+            && entry.state.previous.is_none();
+        let is_quiet = entry.is_unannounced && entry.state.status == Status::Unknown;
         entry.state.trial.take_if(|_| entry.plan.rollout.is_none());
         self.follow_server(now, key);
         if old.is_some_and(|old| old.role != Role::Listing { is_published: false }) {
             self.settle(now, key, true);
         } else {
-            self.reassess(now, key);
-            self.publish(now, key, Effect::Status);
+            if self.reassess(now, key).0 || !is_quiet {
+                self.publish(now, key, Effect::Status);
+            }
             self.tell_workflows_of(now, key);
         }
         self.update_trial(now, key, |_| false);
@@ -153,7 +161,7 @@ impl Engine {
             _ => None,
         };
         if let Some(entry) = self.entries.get_mut(&key) {
-            entry.state.server_outage = outage;
+            entry.state.server_outage = outage.map(Box::new);
         }
     }
 
@@ -174,7 +182,7 @@ impl Engine {
 
     pub(super) fn settle(&mut self, now: i64, key: Key, always_publish: bool) {
         let (has_new_status, has_new_reason) = self.reassess(now, key);
-        if has_new_status {
+        if has_new_status || self.entries.get(&key).is_some_and(|entry| entry.is_unannounced) {
             self.publish(now, key, Effect::Status);
             self.tell_workflows_of(now, key);
         } else if has_new_reason || always_publish || self.has_score_moved(now, key) {
@@ -187,16 +195,16 @@ impl Engine {
             return false;
         };
         entry.probes_since_scored = 0;
-        let score = entry.measure(now).1.score(entry.state.status);
-        score.zip(entry.published_score).is_some_and(|(score, published)| score.abs_diff(published) >= SCORE_STEP)
+        entry.score = entry.measure(now).1.score(entry.state.status);
+        entry.score.zip(entry.published_score).is_some_and(|(score, published)| score.abs_diff(published) >= SCORE_STEP)
     }
 
     pub(super) fn publish(&mut self, now: i64, key: Key, effect: impl FnOnce(Record) -> Effect) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
-        entry.probes_since_scored = 0;
+        (entry.probes_since_scored, entry.is_unannounced) = (0, false);
         if entry.is_published() {
             let record = entry.record(now);
-            entry.published_score = record.score;
+            (entry.score, entry.published_score) = (record.score, record.score);
             self.seq += 1;
             self.effects.push_back(effect(self.signed(record)));
         }

@@ -17,7 +17,9 @@ impl Engine {
             return false;
         };
         entry.state.health.observe(now, observation, true, &entry.plan, pace);
-        entry.state.health.fresh_until = entry.state.health.fresh_until.max(fresh_until);
+        if entry.state.health.is_renewed_by(now, &observation.verdict) {
+            entry.state.health.fresh_until = entry.state.health.fresh_until.max(fresh_until);
+        }
         (entry.is_unreviewed, entry.probes_since_scored) = (true, super::verdict::SCORE_EVERY);
         self.settle(now, key, false);
         true

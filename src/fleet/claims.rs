@@ -32,7 +32,7 @@ pub struct Tenure {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Claim {
-    /// It was started while NATS was out of reach.
+    /// It was started while there was no other node, or no NATS.
     #[default]
     Unmade,
     Pending,
@@ -50,11 +50,28 @@ pub struct Grip {
 
 impl Fleet {
     pub fn is_running(&self, skill: &str) -> bool {
-        !self.is_shared() || self.grips.get(skill).is_some_and(|grip| grip.is_running)
+        self.is_solo() || self.grips.get(skill).is_some_and(|grip| grip.is_running)
     }
 
     pub fn owns(&self, skill: &str) -> bool {
-        !self.is_shared() || self.grips.get(skill).is_some_and(|grip| grip.claim == Claim::Won)
+        self.is_solo() || self.grips.get(skill).is_some_and(|grip| grip.claim == Claim::Won)
+    }
+
+    /// `running` are the skills that ran here unclaimed, with their epochs. They are claimed, and then dealt out.
+    pub fn begin_sharing(&mut self, running: impl Iterator<Item = (Arc<str>, u64)>) {
+        for (skill, epoch) in running {
+            self.status.let_go(&encode_key(&skill));
+            self.unconfirmed.insert(skill.clone());
+            self.grips.insert(skill.clone(), Grip { claim: Claim::Unmade, epoch, is_running: true });
+            if self.tenures.get(&skill).is_some_and(|tenure| *tenure.node != *self.node) {
+                self.lose(&skill);
+                self.notices.push_back(Notice::State(skill));
+            }
+        }
+        self.written.clear();
+        // Records have not been watched.
+        self.is_current = false;
+        self.roster.hurry();
     }
 
     /// The live node that owns it, if that is another.
@@ -69,13 +86,16 @@ impl Fleet {
         Some((cell.node, cell.data.saved?))
     }
 
-    /// A daemon that has never had a peer spares itself and NATS that. A state that is there is never left to age.
     pub fn share_state(&mut self, skill: &str, saved: impl Serialize) {
-        if let Some(Grip { claim: Claim::Won, epoch, .. }) = self.grips.get(skill).copied()
-            && (self.has_peers || self.saved::<IgnoredAny>(skill).is_some())
-        {
+        if let Some(Grip { claim: Claim::Won, epoch, .. }) = self.grips.get(skill).copied() {
             self.keep(&Kind::State.key(skill), Cell { run: Some(self.roster.own.run), epoch, saved: Some(saved) });
         }
+    }
+
+    /// This node knows more of a skill than its owner does. It takes the skill for as long as it needs to put that in.
+    pub fn insist(&mut self, skill: Arc<str>, saved: impl Serialize) {
+        self.unsettle(&skill);
+        self.insisted.extend(serde_json::value::to_raw_value(&saved).map(|saved| (skill, saved)));
     }
 
     /// Skills that are to go to another node. Share their state, stop them, and [`Fleet::release`] them.
@@ -116,7 +136,7 @@ impl Fleet {
     }
 
     fn offer_cell(&mut self, skill: &str, run: Option<u64>, epoch: u64) {
-        let saved = self.saved::<Box<RawValue>>(skill).map(|(_, saved)| saved);
+        let saved = self.insisted.get(skill).cloned().or_else(|| Some(self.saved::<Box<RawValue>>(skill)?.1));
         self.offer(&Kind::State.key(skill), Some(Cell { run, epoch, saved }));
     }
 
@@ -154,6 +174,7 @@ impl Fleet {
         match self.grips.get_mut(skill) {
             Some(grip) if grip.claim == Claim::Pending && is_ours && epoch == grip.epoch => {
                 grip.claim = Claim::Won;
+                self.insisted.remove(skill);
                 if grip.is_running {
                     self.unconfirmed.remove(skill);
                     self.notices.push_back(Notice::Confirmed(skill.into(), epoch));
@@ -192,7 +213,7 @@ impl Fleet {
 
     /// Claims, starts and gives up skills, in the units where something has changed.
     pub(super) fn settle(&mut self) {
-        let own_hash = hash(&self.node);
+        let (own_hash, awaits_claims) = (hash(&self.node), self.roster.live().any(|(_, beat)| beat.is_solo));
         while let Some(unit) = self.unsettled.pop_first() {
             let (mut is_in_transit, mut departing, mut arrived) = (false, Vec::new(), Vec::new());
             for skill in self.units.members.get(&unit).cloned().unwrap_or_default() {
@@ -204,7 +225,12 @@ impl Fleet {
                     (Some((Claim::Won, false)), _) => arrived.push(skill),
                     (Some((Claim::Won, true)), _) => {}
                     (Some((Claim::Pending, _)), _) => is_in_transit = true,
-                    (_, None) if is_wanted => {
+                    _ if self.insisted.contains_key(&skill) => {
+                        is_in_transit = true;
+                        self.claim(&skill);
+                    }
+                    // What runs here has the freshest state, which goes to its next owner with the release.
+                    (grip, None) if grip.is_some_and(|(_, is_running)| is_running) || (is_wanted && !awaits_claims) => {
                         is_in_transit = true;
                         self.claim(&skill);
                     }
@@ -220,6 +246,7 @@ impl Fleet {
             self.departing.remove(&unit);
             self.departing.extend((!departing.is_empty()).then_some((unit, departing)));
             // A tool that started without its server would not know that the server is down.
+            let _ = if is_in_transit { self.awaited.insert(unit) } else { self.awaited.remove(&unit) };
             if is_in_transit {
                 arrived.iter().for_each(|skill| _ = self.unconfirmed.remove(skill));
             } else {

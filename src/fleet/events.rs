@@ -74,7 +74,7 @@ impl Events {
         while self.queue.len() < most
             && let Some(key) = self.unannounced.pop_first()
         {
-            let body = records.kept(&key).cloned();
+            let body = records.kept(&key).filter(|body| !body.is_empty()).cloned();
             self.queue.extend(body.map(|body| Event { topic: Topic::Status, key, id: None, body }));
         }
         self.queue.iter().take(most).cloned().collect()

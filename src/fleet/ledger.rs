@@ -105,6 +105,10 @@ impl Ledger {
         slot.wished().unwrap_or(slot.stored.as_ref())
     }
 
+    pub fn is_deleted(&self, key: &str) -> bool {
+        self.slots.get(key).is_some_and(|slot| slot.revision > 0 && slot.stored.is_none())
+    }
+
     pub fn kept(&self, key: &str) -> Option<&Bytes> {
         if let Wish::Keep(body) = &self.slots.get(key)?.wish { Some(body) } else { None }
     }
@@ -120,9 +124,26 @@ impl Ledger {
         self.unwritten.is_empty()
     }
 
-    /// The bucket is about to be read again, and may be a new one.
-    pub fn reopen(&mut self) {
-        self.slots.values_mut().for_each(|slot| slot.revision = 0);
+    /// Saves the memory of a kept value that has been written, which then reads as empty.
+    pub fn forget_value(&mut self, key: &str) {
+        if let Some(slot) =
+            self.slots.get_mut(key).filter(|slot| matches!(slot.wish, Wish::Keep(_)) && !slot.is_outdated())
+        {
+            (slot.stored, slot.wish) = (Some(Bytes::new()), Wish::Keep(Bytes::new()));
+        }
+    }
+
+    /// The bucket is about to be read again, and may be a new one. True if values that were forgotten are needed again.
+    pub fn reopen(&mut self) -> bool {
+        let mut has_forgotten = false;
+        for slot in self.slots.values_mut() {
+            slot.revision = 0;
+            slot.stored.take_if(|stored| stored.is_empty());
+            if slot.wished().flatten().is_some_and(Bytes::is_empty) {
+                (slot.wish, has_forgotten) = (Wish::None, true);
+            }
+        }
+        has_forgotten
     }
 
     /// All of the bucket has been heard. What it has lost is put back, where `is_restored` says so.

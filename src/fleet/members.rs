@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::parts::{self, Kind};
 use super::roster::{Beat, LEASE_MS, Presence};
 use super::shares::{Mark, SHARDS, shards};
-use super::{Entry, Fleet, Notice, Standing};
+use super::{Company, Entry, Fleet, Notice, Standing};
 use crate::text::count;
 
 /// A node that has just started waits this long for NATS.
@@ -35,6 +35,8 @@ pub struct Member {
     pub node: String,
     pub owned_skills: usize,
     pub sends_alerts: bool,
+    /// How many warnings its own `status` has.
+    pub troubles: usize,
 }
 
 /// The lowest sends the alerts, so a node that joins takes that from nobody.
@@ -47,22 +49,29 @@ impl Fleet {
         self.roster.live().filter(|(_, beat)| beat.presence == Presence::Active).map(|(node, beat)| (&**node, beat))
     }
 
+    /// One that is still solo has not said which skills it has.
+    fn has(&self, (node, beat): (&str, &Beat), mark: Mark) -> bool {
+        beat.is_solo || self.shares.find(node, mark).is_some()
+    }
+
     pub fn is_watched_elsewhere(&self, skill: &str) -> bool {
         let mark = Mark::new(skill, 0, true);
-        self.roster.live().any(|(node, _)| self.shares.find(node, mark).is_some())
+        self.roster.live().any(|(node, beat)| self.has((node, beat), mark))
     }
 
     pub fn sender(&self, skill: &str) -> Sender {
         let own = seniority((&self.node, &self.roster.own));
         match (self.standing, self.units.placements.get(skill)) {
-            (Standing::Alone, _) => Sender::ThisNode,
+            _ if self.is_solo() => Sender::ThisNode,
             (_, None) if self.is_watched_elsewhere(skill) => Sender::Another,
             (_, None) => Sender::Nobody,
             (Standing::CutOff, _) if self.is_running(skill) => Sender::ThisNode,
             (Standing::Joining | Standing::CutOff, _) => Sender::Another,
+            // What it took on would go nowhere, and so waits for one that has a way to send it.
+            _ if !self.roster.own.can_alert && self.roster.known().any(|(_, beat)| beat.can_alert) => Sender::Another,
             (_, Some(placement)) => {
                 let mut seniors = self.active().filter(|peer| seniority(*peer) < own);
-                let is_outranked = seniors.any(|(node, _)| self.shares.find(node, placement.mark).is_some());
+                let is_outranked = seniors.any(|peer| self.has(peer, placement.mark));
                 if is_outranked { Sender::Another } else { Sender::ThisNode }
             }
         }
@@ -84,7 +93,7 @@ impl Fleet {
 
     /// No other node can be running the skills that this one runs.
     pub fn is_sure_owner(&self, now: i64) -> bool {
-        !self.is_shared() || !self.has_peers || self.roster.has_lease(now)
+        !self.has_peers || self.roster.has_lease(now)
     }
 
     /// Another node to put a request to. `None` if it would not answer.
@@ -102,7 +111,8 @@ impl Fleet {
         let member = |(node, beat): &(&str, &Beat)| Member {
             node: (*node).to_owned(),
             owned_skills: beat.owned,
-            sends_alerts: senior == Some(node),
+            sends_alerts: beat.can_alert && senior == Some(node),
+            troubles: beat.troubles,
         };
         all.iter().filter(|_| all.len() > 1).map(member).collect()
     }
@@ -132,13 +142,13 @@ impl Fleet {
     }
 
     fn differing(&self) -> Option<&str> {
-        let mut others = self.active().filter(|(_, beat)| beat.definitions != self.units.definitions);
+        let mut others = self.active().filter(|(_, beat)| !beat.is_solo && beat.definitions != self.units.definitions);
         others.next().filter(|_| self.standing == Standing::Joined).map(|(node, _)| node)
     }
 
     /// Call it before anything else is decided, as the daemon may have been paused.
     pub fn handle_time(&mut self, now: i64) {
-        if self.standing == Standing::Alone {
+        if !self.has_board() {
             return;
         }
         if now - std::mem::replace(&mut self.last_seen, now) >= LEASE_MS {
@@ -149,12 +159,21 @@ impl Fleet {
             self.in_doubt_since = now;
         }
         self.is_current &= self.roster.has_lease(now);
-        let wait_ms = if self.standing == Standing::Joining { JOIN_WAIT_MS } else { REJOIN_WAIT_MS };
+        let wait_ms =
+            if self.standing == Standing::Joining && !self.is_on_cluster { JOIN_WAIT_MS } else { REJOIN_WAIT_MS };
         if self.standing != Standing::CutOff && now - self.in_doubt_since >= wait_ms {
             (self.standing, self.is_waking) = (Standing::CutOff, false);
             self.roster.lose_seniority();
+            self.go_solo_if_alone();
             self.start_what_is_unowned();
             self.notices.push_back(Notice::Reshuffled);
+        }
+    }
+
+    fn go_solo_if_alone(&mut self) {
+        if self.company == Company::Unknown {
+            self.company = Company::None;
+            self.notices.push_back(Notice::RunAll);
         }
     }
 
@@ -164,6 +183,16 @@ impl Fleet {
         let mut unowned: Vec<_> = self.units.placements.keys().filter(is_unowned).cloned().collect();
         unowned.sort_unstable();
         self.start(unowned);
+    }
+
+    pub fn handle_trouble_count(&mut self, troubles: usize) {
+        self.roster.own.troubles = troubles;
+    }
+
+    /// Whether `node` was this daemon, under another name.
+    pub fn is_own_name(&self, node: &str) -> bool {
+        node == self.node
+            || self.roster.known().any(|(name, beat)| **name == *node && beat.home == self.roster.own.home)
     }
 
     pub fn handle_tick(&mut self, now: i64) {
@@ -224,9 +253,13 @@ impl Fleet {
                 if !self.is_current && self.roster.has_lease(now) && beat.joined == self.roster.own.joined {
                     (self.is_current, self.is_waking, self.is_reshuffle_due) = (true, false, true);
                     (self.standing, self.reshuffled_at) = (Standing::Joined, now);
+                    self.go_solo_if_alone();
                 }
             }
-            beat if node != self.node && is_news => self.roster.hear(node, beat, stored_at),
+            beat if node != self.node && is_news => {
+                self.is_reshuffle_due |= beat.is_none();
+                self.roster.hear(node, beat, stored_at);
+            }
             _ => {}
         }
         if self.roster.outline() != before {

@@ -29,23 +29,34 @@ pub use ledger::Put;
 pub use members::{Member, Sender};
 use parts::Kind;
 use roster::{Beat, Presence, Roster};
+use serde_json::value::RawValue;
 use shares::Shares;
 pub use shares::hash;
 use units::Units;
 
 use crate::spec::Plan;
-use crate::wire::{FORMAT_VERSION, Heartbeat, Record};
+use crate::wire::{FORMAT_VERSION, HEARTBEAT_TTL, Heartbeat, Record};
 
 const BATCH: usize = 256;
+const SHARE_WAIT_MS: i64 = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
-    /// On a private server, where there can be no other.
-    Alone,
     /// It has just started, and does not know yet which skills are its own.
     Joining,
     Joined,
     CutOff,
+}
+
+/// Claims and watching the others cost memory and traffic, so they begin only when there is another node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Company {
+    /// On a private server there can be none.
+    Impossible,
+    Unknown,
+    /// It runs every skill, and its beat tells a newcomer to wait until it has claimed them.
+    None,
+    Found,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,6 +78,8 @@ pub struct Entry {
 
 #[derive(Clone, Debug)]
 pub enum Heard {
+    /// The server is one of several, which may have yet to elect their leaders.
+    Cluster,
     /// A session begins. Every entry of both buckets follows, and then [`Heard::CaughtUp`].
     Opened {
         is_new_connection: bool,
@@ -86,10 +99,18 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// For routers. `Some(None)` deletes it.
     pub heartbeat: Option<Option<Bytes>>,
+    /// Nobody else is expected to write records, so those need no watch.
+    pub is_solo: bool,
 }
 
 #[derive(Debug)]
 pub enum Notice {
+    /// Run every skill, as there is no other node.
+    RunAll,
+    /// There is another node: call [`Fleet::begin_sharing`] and [`Fleet::handle_skills`].
+    Company,
+    /// Pass in the current record of every skill that runs here.
+    RecordsWanted,
     /// Run this skill. `is_inherited` if another node had it last, whose state is then the one to go on from.
     Start {
         skill: Arc<str>,
@@ -133,7 +154,8 @@ pub struct Fleet {
     node: String,
     epoch: u64,
     pub standing: Standing,
-    /// It had some when it was last in touch.
+    company: Company,
+    /// It knew of other nodes, live or not, when it was last in touch.
     pub has_peers: bool,
     /// It was paused, and its skills may have gone to others. Nothing is to be probed until that is known.
     pub is_waking: bool,
@@ -142,6 +164,7 @@ pub struct Fleet {
     board: Ledger,
     events: Events,
     notices: VecDeque<Notice>,
+    is_on_cluster: bool,
     is_caught_up: bool,
     /// Also, a beat of ours has come back in this session and still holds.
     is_current: bool,
@@ -149,6 +172,8 @@ pub struct Fleet {
     is_beat_due: bool,
     /// When routers last got a heartbeat in this session.
     last_heartbeat: Option<i64>,
+    /// Records that a solo daemon has written and need not keep, as the engine can make them again.
+    written: HashSet<Arc<str>>,
     oversized: BTreeSet<String>,
     troubled: HashSet<Arc<str>>,
 
@@ -167,19 +192,27 @@ pub struct Fleet {
     /// From the database, for skills not yet started.
     pub stored_epochs: HashMap<Arc<str>, u64>,
     inherited: HashSet<Arc<str>>,
+    insisted: HashMap<Arc<str>, Box<RawValue>>,
     /// Skills whose records wait for a claim.
     unconfirmed: HashSet<Arc<str>>,
     unsettled: BTreeSet<u64>,
+    /// Units that are on their way here.
+    awaited: BTreeSet<u64>,
     departing: BTreeMap<u64, Vec<Arc<str>>>,
 }
 
 impl Fleet {
-    pub fn new(now: i64, Identity { node, epoch, run, home }: Identity, is_shared: bool, had_peers: bool) -> Self {
+    pub fn new(now: i64, Identity { node, epoch, run, home }: Identity, is_private: bool, had_peers: bool) -> Self {
         Self {
             node,
             epoch,
-            standing: if is_shared { Standing::Joining } else { Standing::Alone },
-            has_peers: is_shared && had_peers,
+            standing: if is_private { Standing::Joined } else { Standing::Joining },
+            company: match (is_private, had_peers) {
+                (true, _) => Company::Impossible,
+                (_, true) => Company::Found,
+                _ => Company::Unknown,
+            },
+            has_peers: !is_private && had_peers,
             is_waking: false,
             status: Ledger::default(),
             board: Ledger::default(),
@@ -190,6 +223,7 @@ impl Fleet {
             is_batch_out: false,
             is_beat_due: false,
             last_heartbeat: None,
+            written: HashSet::new(),
             oversized: BTreeSet::new(),
             troubled: HashSet::new(),
             roster: Roster::new(Beat { run, home, joined: i64::MAX, ..Beat::default() }),
@@ -205,14 +239,32 @@ impl Fleet {
             grips: HashMap::new(),
             stored_epochs: HashMap::new(),
             inherited: HashSet::new(),
+            insisted: HashMap::new(),
+            is_on_cluster: false,
             unconfirmed: HashSet::new(),
             unsettled: BTreeSet::new(),
+            awaited: BTreeSet::new(),
             departing: BTreeMap::new(),
         }
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.standing != Standing::Alone
+    /// Other daemons could come, so what they would need of alerts and calls is written for them.
+    pub fn has_board(&self) -> bool {
+        self.company != Company::Impossible
+    }
+
+    /// Every skill runs here, unclaimed.
+    pub fn is_solo(&self) -> bool {
+        matches!(self.company, Company::Impossible | Company::None)
+    }
+
+    /// For a daemon that runs every skill, and moves to another NATS.
+    pub fn stay_solo(&mut self) {
+        self.company = Company::None;
+    }
+
+    pub fn is_sharing(&self) -> bool {
+        self.company == Company::Found
     }
 
     /// What this node has seen is all there is, up to a moment ago.
@@ -221,12 +273,18 @@ impl Fleet {
     }
 
     /// It knows which skills are its own, and has started them.
-    pub fn is_ready(&self) -> bool {
+    fn is_ready(&self) -> bool {
         match self.standing {
             Standing::Joining => false,
             Standing::Joined => !self.is_reshuffle_due && self.unconfirmed.is_empty(),
-            _ => true,
+            Standing::CutOff => true,
         }
+    }
+
+    /// Also, the others have handed it its share, or have had a while to.
+    pub fn has_its_share(&self, now: i64) -> bool {
+        let is_waiting = !self.awaited.is_empty() || self.roster.live().any(|(_, beat)| beat.is_solo);
+        self.is_ready() && !(is_waiting && (self.reshuffled_at..self.reshuffled_at + SHARE_WAIT_MS).contains(&now))
     }
 
     /// Everything so far has reached NATS.
@@ -247,10 +305,10 @@ impl Fleet {
             return;
         }
         let dropped = self.grips.keys().filter(|skill| !self.units.placements.contains_key(*skill));
-        for skill in dropped.cloned().collect::<BTreeSet<_>>() {
-            if self.is_watched_elsewhere(&skill) { self.release(&skill) } else { self.abandon(&skill) }
-        }
-        self.departing.clear();
+        let (departing, gone): (Vec<_>, Vec<_>) = dropped.cloned().partition(|skill| self.is_watched_elsewhere(skill));
+        gone.iter().for_each(|skill| self.abandon(skill));
+        self.departing = departing.into_iter().map(|skill| (hash(&format!("dropped {skill}")), vec![skill])).collect();
+        self.insisted.retain(|skill, _| self.units.placements.contains_key(skill));
         self.write_own_skills();
         self.is_reshuffle_due = true;
         if self.standing == Standing::CutOff {
@@ -278,26 +336,27 @@ impl Fleet {
     }
 
     fn announce(&mut self, presence: Presence) {
-        (self.roster.own.presence, self.is_beat_due, self.is_reshuffle_due) = (presence, true, self.is_shared());
+        (self.roster.own.presence, self.is_beat_due, self.is_reshuffle_due) = (presence, true, self.is_sharing());
         self.roster.hurry();
     }
 
     pub fn handle_heard(&mut self, now: i64, heard: Heard) {
         match heard {
+            Heard::Cluster => self.is_on_cluster = true,
             Heard::Opened { is_new_connection } => {
                 (self.is_batch_out, self.last_heartbeat) = (false, None);
-                self.status.reopen();
-                self.board.reopen();
-                self.roster.reopen();
                 if is_new_connection {
                     self.events.announce_all(&self.status);
                 }
+                self.notices.extend(self.status.reopen().then_some(Notice::RecordsWanted));
+                self.board.reopen();
+                self.roster.reopen();
             }
             Heard::Entry(entry) => self.hear(now, &entry),
             Heard::CaughtUp => {
-                (self.is_caught_up, self.is_current, self.is_beat_due) = (true, !self.is_shared(), true);
-                let is_shared = self.is_shared();
-                self.status.catch_up(|_| is_shared);
+                (self.is_caught_up, self.is_current, self.is_beat_due) = (true, !self.has_board(), true);
+                let is_sharing = self.is_sharing();
+                self.status.catch_up(|_| is_sharing);
                 // A beat that is put back would raise the dead.
                 self.board.catch_up(|key| !key.starts_with(Kind::Member.prefix()));
                 self.write_own_skills();
@@ -320,7 +379,15 @@ impl Fleet {
         if entry.bucket == Bucket::Status {
             return self.status.hear(key, *revision, body).into_iter().for_each(|change| self.hear_record(key, change));
         }
-        match (parts::split(key), self.board.hear(key, *revision, body)) {
+        let parts = parts::split(key);
+        let is_of_company = |(kind, name, _): &(Kind, String, String)| {
+            *kind == Kind::State || (*kind == Kind::Member && *name != self.node)
+        };
+        if !self.is_sharing() && body.is_some() && parts.as_ref().is_some_and(is_of_company) {
+            self.company = Company::Found;
+            self.notices.push_back(Notice::Company);
+        }
+        match (parts, self.board.hear(key, *revision, body)) {
             (Some((Kind::Member, node, _)), change) => self.hear_beat(now, &node, entry, change.is_some()),
             (None, _) | (_, None) => {}
             (Some((Kind::Skills, shard, node)), _) => self.hear_skills(&node, &shard, body),
@@ -335,7 +402,7 @@ impl Fleet {
     pub fn poll_notice(&mut self) -> Option<Notice> {
         if self.notices.is_empty() && self.is_current {
             if std::mem::take(&mut self.is_reshuffle_due) {
-                self.has_peers = self.roster.live().next().is_some();
+                self.has_peers = self.roster.known().any(|(_, beat)| beat.home != self.roster.own.home);
                 self.unsettled.extend(self.units.members.keys());
                 self.sweep_all(&[]);
                 self.notices.push_back(Notice::Reshuffled);
@@ -354,9 +421,14 @@ impl Fleet {
         if self.is_batch_out || !self.is_caught_up || self.roster.awaits_twin(now) {
             return None;
         }
-        let mut batch = Batch::default();
+        let mut batch = Batch { is_solo: self.is_solo(), ..Batch::default() };
         let mut add = |bucket, puts: Vec<Put>| batch.puts.extend(puts.into_iter().map(|put| (bucket, put)));
-        if self.is_shared() {
+        if self.has_board() {
+            let is_solo = !self.is_sharing() || (self.roster.own.is_solo && !self.unconfirmed.is_empty());
+            if std::mem::replace(&mut self.roster.own.is_solo, is_solo) != is_solo {
+                self.is_beat_due = true;
+                self.roster.hurry();
+            }
             if let Some(beat) = self.is_beat_due.then(|| self.roster.poll_beat(now)).flatten() {
                 let beat = Beat { owned: self.grips.len(), ..*beat };
                 self.keep(&Kind::Member.key(&self.node), beat);
@@ -373,6 +445,13 @@ impl Fleet {
         }
         if is_written {
             batch.events = self.events.next(BATCH, &self.status);
+            if batch.events.is_empty() {
+                std::mem::take(&mut self.written).iter().for_each(|key| self.status.forget_value(key));
+            }
+        }
+        if batch.is_solo {
+            self.written
+                .extend(batch.puts.iter().filter(|put| put.0 == Bucket::Status).map(|(_, put)| put.key.clone()));
         }
         batch.heartbeat = self.poll_heartbeat(now, is_written);
         self.is_batch_out = !batch.puts.is_empty() || !batch.events.is_empty() || batch.heartbeat.is_some();
@@ -389,7 +468,9 @@ impl Fleet {
             return is_due.then_some(None);
         }
         let is_time = |last: i64| is_due && self.is_current && !(last..last + roster::BEAT_EVERY_MS).contains(&now);
-        self.last_heartbeat.map_or(is_written, is_time).then(|| {
+        // One that routers have given up on would bring the old records back to life.
+        let holding = self.last_heartbeat.filter(|last| now - last < HEARTBEAT_TTL.as_millis() as i64);
+        holding.map_or(is_written, is_time).then(|| {
             self.last_heartbeat = Some(now);
             let at = chrono::DateTime::from_timestamp_millis(now).unwrap_or_default();
             Some(parts::json(&Heartbeat { v: FORMAT_VERSION, node: self.node.clone(), epoch: self.epoch, at }))

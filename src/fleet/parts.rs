@@ -10,6 +10,9 @@ const FORMAT_VERSION: u32 = 1;
 /// A NATS message holds 1 MiB by default, headers included.
 pub const LARGEST_PART: usize = 1_000_000;
 
+/// Of one skill, from one node. Past it, the newest replaces the one before.
+const MOST_NEWS_WAITING: u32 = 16;
+
 /// The first token of a key. The second is a name, and a third says whose it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,9 +31,13 @@ pub enum Kind {
     Silence,
     /// A node's calls against a `max_calls_per_day`.
     Calls,
+    /// A skill that its source no longer lists, once that has been accepted.
+    Forgotten,
+    /// When the last digest was written.
+    Digest,
 }
 
-const TOKENS: [(Kind, &str); 8] = [
+const TOKENS: [(Kind, &str); 10] = [
     (Kind::Member, "member."),
     (Kind::Skills, "skills."),
     (Kind::State, "state."),
@@ -39,6 +46,8 @@ const TOKENS: [(Kind, &str); 8] = [
     (Kind::News, "news."),
     (Kind::Silence, "silence."),
     (Kind::Calls, "calls."),
+    (Kind::Forgotten, "forgotten."),
+    (Kind::Digest, "digest."),
 ];
 
 impl Kind {
@@ -87,7 +96,7 @@ impl Fleet {
     /// Writes a part once, unless another node writes it first. `None` deletes it.
     pub fn offer(&mut self, key: &str, data: Option<impl Serialize>) {
         let body = data.map(|data| write(&self.node, data));
-        if self.is_shared() && body.as_ref().is_none_or(|body| self.fits(key, body)) {
+        if self.has_board() && body.as_ref().is_none_or(|body| self.fits(key, body)) {
             self.board.offer(key, body);
         }
     }
@@ -95,7 +104,7 @@ impl Fleet {
     /// Writes a part that only this node has a say in.
     pub fn keep(&mut self, key: &str, data: impl Serialize) {
         let body = write(&self.node, data);
-        if self.is_shared() && self.fits(key, &body) {
+        if self.has_board() && self.fits(key, &body) {
             self.board.keep(key, body);
         }
     }
@@ -111,15 +120,20 @@ impl Fleet {
         read(self.board.foreseen(key))
     }
 
+    /// As opposed to never written, or lost.
+    pub fn is_deleted(&self, key: &str) -> bool {
+        self.board.is_deleted(key)
+    }
+
     pub fn keys_of(&self, kind: Kind) -> Vec<std::sync::Arc<str>> {
         self.board.keys().filter(|key| key.starts_with(kind.prefix())).cloned().collect()
     }
 
     /// Gives the key. A skill's news takes the first of this node's places that is free, so keys do not pile up.
     pub fn offer_news(&mut self, skill: &str, news: impl Serialize) -> String {
-        let keys = (0_u32..).map(|place| Kind::News.key_of(skill, &format!("{place} {}", self.node)));
+        let mut keys = (0..MOST_NEWS_WAITING).map(|place| Kind::News.key_of(skill, &format!("{place} {}", self.node)));
         let is_free = |key: &String| self.board.stored(key).or(self.board.foreseen(key)).is_none();
-        let key = keys.into_iter().find(is_free).unwrap_or_default();
+        let key = keys.clone().find(is_free).or(keys.next_back()).unwrap_or_default();
         self.offer(&key, Some(news));
         key
     }

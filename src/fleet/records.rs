@@ -44,7 +44,7 @@ impl Fleet {
 
     /// The record of a skill that is not run here, as a router would take it.
     pub fn record_from_elsewhere(&self, skill: &str) -> Option<Record> {
-        let record = self.record(skill).filter(|_| self.is_shared())?;
+        let record = self.record(skill).filter(|_| self.is_sharing())?;
         let why = match self.standing {
             _ if record.status == Status::Faulty || record.lifecycle == Lifecycle::Disabled => return Some(record),
             Standing::CutOff => "this node is cut off from NATS",
@@ -57,7 +57,7 @@ impl Fleet {
 
     /// Those that have a record and are not run here.
     pub fn skills_elsewhere(&self) -> impl Iterator<Item = Arc<str>> {
-        let keys = self.status.keys().filter(|key| self.is_shared() && self.status.kept(key).is_none());
+        let keys = self.status.keys().filter(|key| self.is_sharing() && self.status.kept(key).is_none());
         let skills = keys.filter(|key| self.status.foreseen(key).is_some()).filter_map(|key| decode_key(key));
         skills.filter(|skill| !self.is_running(skill)).map(Arc::from)
     }
@@ -69,7 +69,7 @@ impl Fleet {
 
     pub(super) fn hear_record(&mut self, key: &str, Change { before, is_own }: Change) {
         self.sweep(key, &[]);
-        let Some(skill) = decode_key(key).filter(|_| self.is_shared()).map(Arc::<str>::from) else { return };
+        let Some(skill) = decode_key(key).filter(|_| self.is_sharing()).map(Arc::<str>::from) else { return };
         let record = self.record(&skill);
         match &record {
             Some(record) if record.status >= Status::Degraded => self.troubled.insert(skill.clone()),
@@ -99,9 +99,12 @@ impl Fleet {
         let is_ours = |record: Record| record.node == self.node || long_gone.iter().any(|node| **node == record.node);
         let is_orphan = || !self.units.placements.contains_key(&*skill) && !self.is_watched_elsewhere(&skill);
         // One that runs here and has no record to keep is a server whose tools stand for it.
-        if self.owns(&skill) && self.is_running(&skill) {
+        let is_unpublished = self.is_sharing() && self.owns(&skill) && self.is_running(&skill);
+        if is_unpublished || !self.has_board() {
             self.status.offer(key, None);
-        } else if is_orphan() && self.record(&skill).is_some_and(is_ours) {
+        } else if is_orphan()
+            && (self.status.stored(key).is_some_and(Bytes::is_empty) || self.record(&skill).is_some_and(is_ours))
+        {
             self.abandon(&skill);
             self.status.offer(key, None);
         }

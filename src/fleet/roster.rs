@@ -39,11 +39,15 @@ pub struct Beat {
     pub at: i64,
     pub joined: i64,
     pub presence: Presence,
+    /// It runs skills that it has not claimed.
+    pub is_solo: bool,
     /// It has somewhere to send alerts.
     pub can_alert: bool,
     /// A digest of its skills' names, versions and calls.
     pub definitions: u64,
     pub owned: usize,
+    /// How many warnings its `status` has.
+    pub troubles: usize,
 }
 
 pub struct Peer {
@@ -79,6 +83,11 @@ impl Roster {
         self.peers.iter().filter(|(_, peer)| peer.is_live()).map(|(node, peer)| (node, &peer.beat))
     }
 
+    /// Also those that have stopped or died, and may be back at any moment.
+    pub fn known(&self) -> impl Iterator<Item = (&Arc<str>, &Beat)> {
+        self.peers.iter().map(|(node, peer)| (node, &peer.beat))
+    }
+
     pub fn beat_of(&self, node: &str) -> Option<&Beat> {
         self.peers.get(node).filter(|peer| peer.is_live()).map(|peer| &peer.beat)
     }
@@ -95,7 +104,9 @@ impl Roster {
 
     /// Changes when the owner of a skill, or the node that sends its alerts, may have.
     pub fn outline(&self) -> Vec<(Arc<str>, Beat)> {
-        self.live().map(|(node, beat)| (node.clone(), Beat { at: 0, owned: 0, definitions: 0, ..*beat })).collect()
+        self.live()
+            .map(|(node, beat)| (node.clone(), Beat { at: 0, owned: 0, troubles: 0, definitions: 0, ..*beat }))
+            .collect()
     }
 
     pub fn has_lease(&self, now: i64) -> bool {
@@ -154,7 +165,9 @@ impl Roster {
         } else if is_old || beat.presence == Presence::Leaving {
             self.twin_until = Some(now + DEAD_AFTER_MS - (now - stored_at).clamp(0, DEAD_AFTER_MS));
         } else {
-            return self.awaits_twin(now) || (beat.joined, beat.run) < (self.own.joined, self.own.run);
+            return self.last_echo.is_none()
+                || self.awaits_twin(now)
+                || (beat.joined, beat.run) < (self.own.joined, self.own.run);
         }
         false
     }

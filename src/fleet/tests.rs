@@ -24,6 +24,7 @@ struct World {
     server: Server,
     nodes: Vec<Node>,
     plans: Vec<Plan>,
+    had_peers: bool,
     rng: Xoshiro256PlusPlus,
 }
 
@@ -43,17 +44,30 @@ fn plans(count: usize) -> Vec<Plan> {
 impl World {
     fn new(seed: u64, nodes: usize, skills: usize) -> Self {
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut world =
-            Self { now: 1_000_000, server: Server::default(), nodes: Vec::new(), plans: plans(skills), rng };
-        (0..nodes).for_each(|index| world.add(&format!("n{index}"), index as u64));
-        world.run(5000);
+        let mut world = Self {
+            now: 1_000_000,
+            server: Server::default(),
+            nodes: Vec::new(),
+            plans: plans(skills),
+            had_peers: false,
+            rng,
+        };
+        for index in 0..nodes {
+            world.add(&format!("n{index}"), index as u64);
+            let head_start_ms = world.rng.random_range(0..1500);
+            world.run(head_start_ms);
+        }
+        world.run(8000);
+        world.had_peers = nodes > 1;
         world
     }
 
     fn add(&mut self, name: &str, home: u64) {
         let identity = Identity { node: name.into(), epoch: 1, run: self.rng.random(), home };
-        let mut fleet = Fleet::new(self.now, identity, true, true);
-        fleet.handle_skills(self.plans.iter(), true);
+        let mut fleet = Fleet::new(self.now, identity, false, self.had_peers);
+        if self.had_peers {
+            fleet.handle_skills(self.plans.iter(), true);
+        }
         let (session, running) = Default::default();
         self.nodes.push(Node { fleet, session, running, paused_until: 0, cut_off_until: 0, is_refused: false });
     }
@@ -89,6 +103,15 @@ impl World {
                 Notice::Start { skill, epoch, .. } | Notice::Confirmed(skill, epoch) => {
                     running.insert(skill.clone(), epoch);
                     changed.push(skill);
+                }
+                Notice::RunAll => {
+                    running.extend(self.plans.iter().map(|plan| (plan.id.clone(), 1)));
+                    changed.extend(running.keys().cloned());
+                }
+                Notice::RecordsWanted => changed.extend(running.keys().cloned()),
+                Notice::Company => {
+                    fleet.begin_sharing(running.clone().into_iter());
+                    fleet.handle_skills(self.plans.iter(), true);
                 }
                 Notice::Lost(skill) => drop(running.remove(&skill)),
                 Notice::NameTaken => *is_refused = true,

@@ -40,7 +40,9 @@ impl Units {
             units.placements.insert(plan.id.clone(), Placement { unit, mark: Mark::new(&plan.id, unit, !is_unable) });
             units.members.entry(unit).or_default().push(plan.id.clone());
             let definition = hash(&format!("{} {:?} {} {}", plan.id, plan.version, plan.subject, plan.lifecycle));
-            units.definitions = units.definitions.wrapping_add(definition);
+            // A node that came later never knew it.
+            let is_removed = plan.hold.as_ref().is_some_and(|hold| hold.reason == Reason::Removed);
+            units.definitions = units.definitions.wrapping_add(if is_removed { 0 } else { definition });
         }
         units.members.values_mut().for_each(|members| members.sort_unstable());
         units

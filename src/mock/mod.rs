@@ -28,7 +28,7 @@ pub fn candidates(skill: &str, description: &str, schema: &Schema, clues: &Clues
     let skill_words = words(skill);
     let mut generator = Generator { flattener: Flattener::new(&schema.json), skill_words, description, clues };
     let mut found = generator.values(&json!({"allOf": [{"$ref": "#"}], "type": "object"}), "", 0);
-    found.retain(|params| schema.validator.is_valid(params));
+    found.retain(|params| schema.accepts(params));
     distinct(found, MOST_CANDIDATES)
 }
 

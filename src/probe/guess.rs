@@ -156,8 +156,7 @@ impl Prober {
         family: Option<&Family>,
         guess: &mut Guess,
     ) -> Result<Attempt, Hold> {
-        let is_valid =
-            |params: &Value| skill.contract.input.as_ref().is_none_or(|schema| schema.validator.is_valid(params));
+        let is_valid = |params: &Value| skill.contract.input.as_ref().is_none_or(|schema| schema.accepts(params));
         let has_worked = guess.params.is_some();
         if let Some(known) = guess.params.clone().filter(is_valid) {
             return Ok(self.keep_or_replace(skill, family, guess, known).await);

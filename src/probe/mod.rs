@@ -3,6 +3,7 @@
 mod budget;
 mod command;
 mod connectivity;
+mod examine;
 mod family;
 mod guess;
 pub mod http;
@@ -13,6 +14,7 @@ pub mod process;
 mod workflow;
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -27,7 +29,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 pub use workflow::{Aftermath, Trace};
 
-use crate::check::{self, Detail, Fault, Observation, Output, Redactor, Reply, Verdict};
+use crate::check::{Detail, Fault, Observation, Output, Redactor, Reply, Verdict};
 use crate::drift::{Memory, Pin};
 use crate::spec::{Call, CommandCall, HttpCall, Skill};
 use crate::wire::Reason;
@@ -70,6 +72,7 @@ impl Learned {
 }
 
 /// A result, and how long the skill took over it. Waiting for a turn or for a server to start is not in it.
+#[derive(Clone)]
 pub struct Timed<T> {
     pub result: Result<T, Fault>,
     pub latency: Duration,
@@ -86,6 +89,7 @@ impl<T> Timed<T> {
     }
 }
 
+#[derive(Clone)]
 struct Attempt {
     params: Value,
     timed: Timed<Output>,
@@ -151,36 +155,31 @@ impl Prober {
             let detail = Detail { fingerprint: skill.contract.fingerprint.clone(), ..Detail::default() };
             return Observation { detail: Some(Box::new(detail)), ..Verdict::from(hold.clone()).into() };
         }
-        let (mut attempts, mut fault) = (Vec::with_capacity(skill.cases.len()), None);
-        for case in &skill.cases {
-            let attempt = match &case.params {
-                Some(params) => self.attempt(skill, params.clone(), case.status).await,
+        let (mut attempts, mut fault, mut turn) = (Vec::with_capacity(skill.cases.len()), None, None);
+        for case in skill.cases.iter() {
+            drop(turn.take());
+            let attempt;
+            (attempt, turn) = match &case.params {
+                Some(params) => self.attempt_in_turn(skill, params.clone(), case.status).await,
                 None => {
                     let mut guess = learned.lock().guess.clone();
                     guess.params = pin.and_then(Pin::generated_params).cloned().or(guess.params);
                     let guessed = Box::pin(self.guess(skill, family, &mut guess)).await;
                     learned.lock().guess = guess;
                     match guessed {
-                        Ok(attempt) => attempt,
+                        Ok(attempt) => (attempt, None),
                         Err(hold) => return Verdict::Skipped(hold).into(),
                     }
                 }
             };
-            fault = check::judge(
-                skill,
-                case,
-                &attempt.params,
-                attempt.timed.result.as_ref(),
-                attempt.status,
-                &self.redactor,
-            )
-            .err();
+            fault = self.judge(skill, case, &attempt).await.err();
             attempts.push(attempt);
             if fault.is_some() {
                 break;
             }
         }
-        let mut observation = self.observe(order, &attempts, fault, &mut learned.lock().memory);
+        let mut observation = self.conclude(order, attempts, fault, learned).await;
+        drop(turn);
         self.discount_outage_of_network(&mut observation, !matches!(skill.call, Some(Call::Http(_)))).await;
         observation
     }
@@ -208,12 +207,25 @@ impl Prober {
         futures_util::future::join_all(self.servers.values().map(|server| server.close())).await;
     }
 
-    /// One call, with no retry: a retry would hide the very failures that are being looked for.
     async fn attempt(&self, skill: &Skill, params: Value, expected_status: Option<u16>) -> Attempt {
+        self.attempt_in_turn(skill, params, expected_status).await.0
+    }
+
+    /// One call, with no retry: a retry would hide the very failures that are being looked for.
+    async fn attempt_in_turn(
+        &self,
+        skill: &Skill,
+        params: Value,
+        expected_status: Option<u16>,
+    ) -> (Attempt, examine::Turn) {
         let failed = |fault| Timed { result: Err(fault), latency: Duration::ZERO };
         let Timed { result, latency } = self.call(skill, &params, expected_status).await.unwrap_or_else(failed);
         let status = result.as_ref().map_or_else(|fault| fault.status, |reply| reply.status);
-        Attempt { params, timed: Timed { result: result.and_then(|reply| check::open(skill, reply)), latency }, status }
+        let (result, turn) = match result {
+            Ok(reply) => examine::open(skill, reply).await,
+            Err(fault) => (Err(fault), None),
+        };
+        (Attempt { params, timed: Timed { result, latency }, status }, turn)
     }
 
     /// `Err` if the call was not even made.
@@ -225,7 +237,7 @@ impl Prober {
                 outgoing.follows_redirects = expected_status.is_none_or(|status| !(300..400).contains(&status));
                 self.web.prepare(&outgoing).await?;
                 pay()?;
-                Ok(Timed::within(skill.timeout, http::call(&self.web, outgoing, skill.max_reply)).await)
+                Ok(Timed::within(skill.timeout, pin!(http::call(&self.web, outgoing, skill.max_reply))).await)
             }
             Call::Command(call) => {
                 pay()?;

@@ -221,7 +221,7 @@ impl<'a> Run<'a> {
         }
         self.has_called |= !is_cleanup && answer.err().is_none_or(|fault| fault.blame != Blame::Monitor);
         self.latency += if is_cleanup { Duration::ZERO } else { attempt.timed.latency };
-        let result = check::judge(&skill, &Case::default(), &attempt.params, answer, attempt.status, redactor);
+        let result = self.prober.judge(&skill, &Case::default(), &attempt).await;
         let verdict = match &result {
             Ok(()) => {
                 self.aftermath.passed_steps.insert(step.id.clone());

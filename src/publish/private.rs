@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use async_nats::ConnectOptions;
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::probe::process::{Group, describe_exit};
 use crate::spec::{CommandCall, Nats};
+use crate::store::blockage;
 use crate::text::one_line;
 
 const PROGRAM: &str = "nats-server";
@@ -28,13 +30,20 @@ const POLL: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct PrivateServer {
-    command: CommandCall,
+    program: PathBuf,
+    config: String,
+    state_dir: PathBuf,
     address: SocketAddr,
     password: String,
 }
 
-/// A running server, and the last thing it complained of.
-type Running = (Group, JoinHandle<String>);
+pub struct Running {
+    group: Group,
+    /// Gives the last thing that it complained of. It ends early if the server has turned JetStream off.
+    log: JoinHandle<String>,
+    /// In place of a `state_dir` that takes no writes.
+    refuge: Option<TempDir>,
+}
 
 impl PrivateServer {
     pub fn prepare(nats: &Nats, state_dir: &Path) -> anyhow::Result<Self> {
@@ -44,13 +53,31 @@ impl PrivateServer {
             .replace("@PORT@", &nats.port.to_string())
             .replace("@PREFIX@", &nats.prefix)
             .replace("@PASSWORD@", &password);
-        let path = state_dir.join("nats.conf");
+        let address = (Ipv4Addr::LOCALHOST, nats.port).into();
+        Ok(Self { program, config, state_dir: state_dir.to_owned(), address, password })
+    }
+
+    /// JetStream does not run without a folder to write to, even for buckets in memory.
+    fn move_in(&self) -> anyhow::Result<(CommandCall, Option<TempDir>)> {
+        let refuge = blockage(&self.state_dir).and_then(|why| {
+            let mut places =
+                [std::env::temp_dir(), "/dev/shm".into()].into_iter().filter(|place| blockage(place).is_none());
+            let refuge = places.find_map(|place| TempDir::with_prefix_in("skillwatch-", place).ok())?;
+            tracing::error!(
+                "`state_dir` takes no writes ({why}), so until the next start events are kept in {}",
+                refuge.path().display()
+            );
+            Some(refuge)
+        });
+        let folder = refuge.as_ref().map_or(&*self.state_dir, TempDir::path).to_owned();
+        let path = folder.join("nats.conf");
         let file = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        file.and_then(|mut file| file.write_all(config.as_bytes()))
+        file.and_then(|mut file| file.write_all(self.config.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        let argv = vec![program.to_string_lossy().into(), "-c".into(), "nats.conf".into()];
-        let command = CommandCall { argv, env: BTreeMap::new(), folder: state_dir.to_owned() };
-        Ok(Self { command, address: (Ipv4Addr::LOCALHOST, nats.port).into(), password })
+        // Go lets its heap double between collections otherwise, and the buckets are in it.
+        let env = BTreeMap::from([("GOGC".into(), "25".into())]);
+        let argv = vec![self.program.to_string_lossy().into(), "-c".into(), "nats.conf".into()];
+        Ok((CommandCall { argv, env, folder }, refuge))
     }
 
     /// Makes `options` those of the one user who may write status.
@@ -72,14 +99,17 @@ impl PrivateServer {
             }
             sleep(POLL).await;
         }
-        let (mut group, pipes) =
-            Group::spawn(&self.command).with_context(|| format!("cannot start {}", self.command.argv[0]))?;
+        let (command, refuge) = self.move_in()?;
+        let (mut group, pipes) = Group::spawn(&command).with_context(|| format!("cannot start {}", command.argv[0]))?;
         let log = tokio::spawn(async move {
             let (mut lines, mut last_complaint) = (BufReader::new(pipes.stderr).lines(), String::new());
             while let Ok(Some(line)) = lines.next_line().await {
                 tracing::debug!("{PROGRAM}: {}", one_line(&line, 500));
                 if !line.contains("[INF]") && !line.contains("[WRN]") {
                     last_complaint = one_line(&line, 500);
+                }
+                if line.contains("will be DISABLED") {
+                    break;
                 }
             }
             last_complaint
@@ -92,7 +122,20 @@ impl PrivateServer {
                 bail!("{PROGRAM} did not start listening; run it with `-c nats.conf` in `state_dir` to see why");
             }
         }
-        Ok((group, log))
+        Ok(Running { group, log, refuge })
+    }
+
+    /// nats-server 2.9 then stops answering, and says nothing.
+    async fn until_disk_is_full(&self) {
+        let may_be_full = || {
+            rustix::fs::statvfs(&self.state_dir).is_ok_and(|disk| {
+                disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20
+                    || disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)
+            })
+        };
+        while !(may_be_full() && blockage(&self.state_dir).is_some()) {
+            sleep(Duration::from_secs(1)).await;
+        }
     }
 
     /// Starts the server again whenever it ends, until `stop`.
@@ -100,14 +143,18 @@ impl PrivateServer {
         let (mut running, mut backoff) = (Ok(first), POLL);
         loop {
             match running {
-                Ok((mut group, log)) => {
+                Ok(Running { group, log, refuge }) => {
                     let started = Instant::now();
-                    let Some(status) = stop.run_until_cancelled(group.wait()).await else {
-                        return group.terminate(Duration::from_secs(2)).await;
+                    let failure = async {
+                        tokio::select! {
+                            said = log => said.unwrap_or_default(),
+                            () = self.until_disk_is_full(), if refuge.is_none() => "Its disk is full.".to_owned(),
+                        }
                     };
-                    let ending = status.map_or_else(|error| error.to_string(), describe_exit);
-                    let said = log.await.unwrap_or_default();
-                    tracing::error!("the private {PROGRAM} {ending}, and is started again. {said}");
+                    let said = stop.run_until_cancelled(failure).await;
+                    group.terminate(Duration::from_secs(2)).await;
+                    let Some(said) = said else { return };
+                    tracing::error!("the private {PROGRAM} stopped working, and is started again. {said}");
                     backoff = if started.elapsed() > LONGEST_BACKOFF { POLL } else { backoff };
                 }
                 Err(error) => tracing::error!("{error:#}"),

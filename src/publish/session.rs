@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -10,11 +11,11 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, kv};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{Link, Report, streams};
-use crate::client::bucket::{AUDIT_PERIOD, Bucket as Watch, RETRY_WAIT, next_connect};
+use crate::client::bucket::{AUDIT_PERIOD, Bucket as Watch, RETRY_WAIT, next_connect, was_replaced};
 use crate::fleet::{Batch, Bucket, Entry, Event, Heard, Put, Topic};
 use crate::wire::Names;
 
@@ -31,6 +32,17 @@ pub struct Session {
     pub reports: mpsc::Sender<Report>,
 }
 
+/// A daemon on its own does not watch the records, which would cost the server as much again as storing them.
+struct Solitude {
+    is_solo: watch::Sender<bool>,
+    /// To the status bucket, in this session.
+    writes: AtomicU64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the records have to be read again")]
+struct Afresh;
+
 impl Session {
     pub async fn run(self) {
         let jetstream =
@@ -39,11 +51,17 @@ impl Session {
             while self.client.connection_state() != State::Connected {
                 sleep(RETRY_WAIT / 10).await;
             }
+            if self.client.server_info().cluster.is_some() {
+                self.tell(Heard::Cluster).await;
+            }
             let retry_until_it_works = async {
                 let mut is_new_connection = true;
                 loop {
                     let Err(error) = self.serve(&jetstream, &mut is_new_connection).await;
                     self.tell(Heard::Closed).await;
+                    if error.is::<Afresh>() {
+                        continue;
+                    }
                     if self.client.connection_state() == State::Connected {
                         let hint = match self.client.server_info().cluster {
                             Some(_) => "its servers may be electing a leader, or too few may be up",
@@ -82,10 +100,11 @@ impl Session {
         *is_new_connection = false;
         self.tell(Heard::CaughtUp).await;
         let stores: Vec<_> = watches.iter().map(|(_, watch)| watch.store.clone()).collect();
-        let following = try_join_all(watches.into_iter().map(|(bucket, watch)| self.follow(bucket, watch)));
+        let solitude = Solitude { is_solo: watch::Sender::new(false), writes: AtomicU64::new(0) };
+        let following = try_join_all(watches.into_iter().map(|(bucket, watch)| self.follow(bucket, watch, &solitude)));
         tokio::select! {
             Err(error) = following => Err(error),
-            ended = self.write(jetstream, &stores, batches) => ended,
+            ended = self.write(jetstream, &stores, batches, &solitude) => ended,
             never = plan.tend_replicas(jetstream, &self.link) => Ok(never),
         }
     }
@@ -104,15 +123,27 @@ impl Session {
             .await;
     }
 
-    async fn follow(&self, bucket: Bucket, mut watch: Watch) -> Result<Infallible> {
-        let mut audits = interval(AUDIT_PERIOD);
+    async fn follow(&self, bucket: Bucket, mut watch: Watch, solitude: &Solitude) -> Result<Infallible> {
+        let (mut audits, mut is_solo) = (interval(AUDIT_PERIOD), solitude.is_solo.subscribe());
         audits.set_missed_tick_behavior(MissedTickBehavior::Delay);
         audits.reset();
         loop {
             tokio::select! {
                 entry = watch.next() => self.pass_on(bucket, entry?).await,
                 _ = audits.tick() => watch.audit().await?,
+                _ = is_solo.changed(), if bucket == Bucket::Status => break,
             }
+        }
+        let ((store, mut before), mut due) = (watch.into_store(), 0);
+        let first = before.state.last_sequence;
+        loop {
+            audits.tick().await;
+            // By now, each write that the last audit counted has been answered, if it was ours.
+            let (ours, now) = (first + solitude.writes.load(Ordering::Relaxed), store.stream.get_info().await?);
+            if ours < due || was_replaced(&before, &now) {
+                return Err(Afresh.into());
+            }
+            (due, before) = (now.state.last_sequence, now);
         }
     }
 
@@ -121,9 +152,13 @@ impl Session {
         jetstream: &jetstream::Context,
         stores: &[kv::Store],
         mut batches: mpsc::Receiver<Batch>,
+        solitude: &Solitude,
     ) -> Result<Infallible> {
         loop {
-            let Batch { puts, events, heartbeat } = batches.recv().await.ok_or("the daemon is stopping")?;
+            let Batch { puts, events, heartbeat, is_solo } = batches.recv().await.ok_or("the daemon is stopping")?;
+            if solitude.is_solo.send_if_modified(|was| std::mem::replace(was, is_solo) != is_solo) && !is_solo {
+                return Err(Afresh.into());
+            }
             let mut acks = Vec::new();
             for (bucket, Put { key, expected, body }) in &puts {
                 let message = message(body.clone()).expected_last_subject_sequence(*expected);
@@ -134,7 +169,10 @@ impl Session {
                     Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
                         what_stood_in_the_way(&stores[bucket as usize], &key, expected).await?
                     }
-                    ack => (ack?.sequence, body),
+                    ack => {
+                        solitude.writes.fetch_add(u64::from(bucket == Bucket::Status), Ordering::Relaxed);
+                        (ack?.sequence, body)
+                    }
                 };
                 self.tell(Heard::Entry(Entry { bucket, key, revision, body, stored_at: None })).await;
             }

@@ -29,7 +29,7 @@ impl Registry {
         // The user's own manifest wins over a discovered skill of the same name.
         tools.retain(|tool| {
             let id = format!("{}{tool}", source.prefix);
-            !self.taken.contains(&id) && id != source.listing_id()
+            !self.taken.contains(&*id) && id != source.listing_id()
         });
         let mut build = |siblings| {
             let entry = |tool: &str| Entry { source, declared: self.look_up(source, tool, known), siblings };

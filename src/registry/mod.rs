@@ -6,6 +6,7 @@ mod group;
 mod imports;
 mod known;
 mod list;
+mod probe_files;
 mod select;
 mod skill_folder;
 mod survey;
@@ -16,10 +17,11 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use files::{Finder, SURROUNDINGS};
+use files::SURROUNDINGS;
 pub use group::Group;
 pub use known::Known;
 pub use list::{list, read_local};
+use probe_files::{advise, may_be_listed};
 pub use select::select;
 pub use survey::Target;
 
@@ -27,7 +29,7 @@ use crate::check::Redactor;
 use crate::drift::Lock;
 use crate::probe::{Connectivity, McpServer, Prober};
 use crate::spec::{
-    Builder, Findings, Level, Origin, Place, ProbeFiles, Problem, Problems, Settings, Skill, Source, Written, near_miss,
+    Builder, Findings, Level, Origin, Place, Problem, Problems, Settings, Skill, Source, Written, near_miss,
 };
 
 /// Everything the user wrote, parsed and checked.
@@ -44,7 +46,7 @@ pub struct Registry {
     /// Probe files that call a tool of an MCP server, with their ids.
     callers: Arc<[(String, Written)]>,
     /// The ids of all probe files.
-    taken: Arc<HashSet<String>>,
+    taken: Arc<HashSet<Arc<str>>>,
     /// From the config and the probe files, without the client configs.
     own_findings: Findings,
     imports: imports::Stamp,
@@ -69,19 +71,30 @@ impl Registry {
     pub fn load(config: &Path) -> Self {
         let mut findings = Findings::default();
         let settings = load_settings(config, &mut findings);
-        let manifests = read_probe_files(config, &settings, &mut findings);
+        let (built, manifests) = probe_files::read(config, &settings, &mut findings);
         let lock = read_lock(&config.with_file_name(Lock::FILE_NAME), &mut findings.problems);
-        Self { lock: Arc::new(lock), ..Self::assemble(settings, manifests, findings) }
+        Self { lock: Arc::new(lock), ..Self::assemble(settings, built, manifests, findings) }
     }
 
     /// From a config that no file holds, with no probe files.
     pub fn from_text(text: &str, label: &str) -> Self {
         let mut findings = Findings::default();
-        Self::assemble(Settings::parse(text, Path::new(label), &SURROUNDINGS, &mut findings), Vec::new(), findings)
+        Self::assemble(
+            Settings::parse(text, Path::new(label), &SURROUNDINGS, &mut findings),
+            Vec::new(),
+            Vec::new(),
+            findings,
+        )
     }
 
-    fn assemble(settings: Settings, manifests: Vec<(String, Written)>, mut findings: Findings) -> Self {
-        let taken: HashSet<_> = manifests.iter().map(|(id, _)| id.clone()).collect();
+    fn assemble(
+        settings: Settings,
+        mut skills: Vec<Arc<Skill>>,
+        manifests: Vec<(String, Written)>,
+        mut findings: Findings,
+    ) -> Self {
+        let built = skills.iter().map(|skill| skill.plan.id.clone());
+        let taken: HashSet<_> = built.chain(manifests.iter().map(|(id, _)| id.as_str().into())).collect();
         let tools = settings.sources.own.iter().flat_map(|source| {
             source.tools.iter().map(|(tool, written)| (format!("{}{tool}", source.prefix), written))
         });
@@ -89,7 +102,7 @@ impl Registry {
             tools.chain(manifests.iter().map(|(id, written)| (id.clone(), written))),
             &mut findings.problems,
         );
-        let (mut builder, mut skills, mut callers) = (Builder::new(&settings), Vec::new(), Vec::new());
+        let (mut builder, mut callers) = (Builder::new(&settings), Vec::new());
         for (id, written) in manifests {
             advise(&written, &taken, &settings, &mut findings.problems);
             if written.mcp_tool().is_some() && !written.is_unset("call") {
@@ -226,57 +239,4 @@ fn read_lock(path: &Path, problems: &mut Problems) -> Lock {
         }
     };
     lock.map_err(|(line, message)| problems.error(Place { file: path.into(), line }, message)).unwrap_or_default()
-}
-
-fn read_probe_files(config: &Path, settings: &Settings, findings: &mut Findings) -> Vec<(String, Written)> {
-    let place_of = |key: &str| Place { file: config.into(), line: settings.lines.get(key).copied().unwrap_or(1) };
-    // Every skill depends on these two.
-    for key in ["probes", "defaults"] {
-        if let Err(unusable) = settings.require(key) {
-            findings.problems.error(place_of(key), unusable.to_string());
-            return Vec::new();
-        }
-    }
-    let default = Some(settings.folder.join("probes")).filter(|folder| folder.exists());
-    let (mut finder, mut manifests) = (Finder::default(), ProbeFiles::default());
-    finder.skip(config);
-    for path in settings.probes.clone().unwrap_or_else(|| default.into_iter().collect()) {
-        let found = finder.find(&path, files::is_probe_file).unwrap_or_else(|error| {
-            let message =
-                format!("`probes`: cannot read {}: {error}; paths start from this file's folder", path.display());
-            findings.problems.error(place_of("probes"), message);
-            Vec::new()
-        });
-        for file in found {
-            match files::read(&file) {
-                Ok(text) => manifests.add(&text, &file, &SURROUNDINGS, findings),
-                Err(error) => findings
-                    .problems
-                    .error(Place { file: file.into(), line: 1 }, format!("cannot read this file: {error}")),
-            }
-        }
-    }
-    manifests.finish(findings)
-}
-
-/// What is allowed, but probably not what the user thinks.
-fn advise(written: &Written, taken: &HashSet<String>, settings: &Settings, problems: &mut Problems) {
-    let manifest = &written.manifest;
-    if manifest.verification.is_some() {
-        let message = "`verification` is prose and is not enforced; to enforce a rule, write it under `checks`";
-        problems.note(written.place_of(["verification"]), message);
-    }
-    if manifest.call.is_none() && manifest.workflow.is_none() && !written.is_partial {
-        problems.note(
-            written.place.clone(),
-            "it has no `call`, so it is not probed; add one, like `call: {http: {url: …}}`",
-        );
-    }
-    for name in manifest.depends_on.iter().filter(|name| !taken.contains(*name) && !may_be_listed(settings, name)) {
-        problems.note(written.place_of(["depends_on"]), format!("`{name}` is not a skill that is watched here"));
-    }
-}
-
-fn may_be_listed(settings: &Settings, name: &str) -> bool {
-    !settings.sources.imports.is_empty() || settings.sources.own.iter().any(|source| source.may_offer(name))
 }

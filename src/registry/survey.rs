@@ -35,7 +35,9 @@ impl Registry {
     pub async fn survey(&self, prober: &Prober, patterns: &[String]) -> Result<Vec<Target>, String> {
         let concerns = |pattern: &String, source: &Source| {
             let is_called_by = self.callers_of(source).any(|(id, ..)| id == pattern);
-            pattern.contains('*') || is_called_by || (source.may_offer(pattern) && !self.taken.contains(pattern))
+            pattern.contains('*')
+                || is_called_by
+                || (source.may_offer(pattern) && !self.taken.contains(pattern.as_str()))
         };
         let is_concerned =
             |source: &&Arc<Source>| patterns.is_empty() || patterns.iter().any(|pattern| concerns(pattern, source));
@@ -48,7 +50,7 @@ impl Registry {
         // A pinned skill of a source that is still configured is that source's to report.
         for (id, pin) in &self.lock.skills {
             if !targets.contains_key(id.as_str())
-                && !self.taken.contains(id)
+                && !self.taken.contains(id.as_str())
                 && !self.sources.iter().any(|source| Some(&source.name) == pin.source.as_ref())
             {
                 let gone = Verdict::Fail(Failure::new(

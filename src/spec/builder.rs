@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::call::{Call, Mistake};
-use super::cases::{Case, cases_of};
+use super::cases::{Case, Fingerprint, cases_of};
 use super::cron::Calendar;
 use super::drift_rules::DriftRules;
 use super::listing::Declared;
@@ -51,15 +51,31 @@ pub struct Provenance<'a> {
     pub siblings: usize,
 }
 
+/// Most skills have the same of these as the one before, and share its copy.
+#[derive(Default)]
+struct LastParts {
+    target: Option<Arc<str>>,
+    cases: Option<Arc<[Case]>>,
+    fingerprint: Option<Arc<Fingerprint>>,
+    drift: Option<Arc<DriftRules>>,
+}
+
+fn shared<T: PartialEq + ?Sized>(last: &mut Option<Arc<T>>, part: impl Into<Arc<T>>) -> Arc<T> {
+    let part = part.into();
+    last.take_if(|last| *last != part);
+    last.get_or_insert(part).clone()
+}
+
 pub struct Builder<'a> {
     settings: &'a Settings,
     schemas: Schemas,
+    last: LastParts,
     pub problems: Problems,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, schemas: Schemas::default(), problems: Problems::default() }
+        Self { settings, schemas: Schemas::default(), last: LastParts::default(), problems: Problems::default() }
     }
 
     /// For a probe file that needs no source.
@@ -120,7 +136,7 @@ impl<'a> Builder<'a> {
                 .map_or(Role::Skill, |source| Role::Tool(source.listing_id().into())),
             cadence: if is_sampled { Cadence::Sampled } else { cadence(&manifest, &from, cases.len()) },
             timeout_ms: timeout.millis() * cases.len() as i64,
-            target: call.as_ref().map(Call::target).unwrap_or_default().into(),
+            target: shared(&mut self.last.target, call.as_ref().map(Call::target).unwrap_or_default()),
             writes,
             max_latency_ms: manifest.max_latency.map(|limit| limit.0.as_secs_f64() * 1e3),
             faulty_after: manifest.faulty_after,
@@ -141,10 +157,10 @@ impl<'a> Builder<'a> {
             call,
             workflow: workflow.map(Arc::new),
             contract,
-            cases,
-            drift: DriftRules::of(&manifest),
+            cases: shared(&mut self.last.cases, cases),
+            drift: shared(&mut self.last.drift, DriftRules::of(&manifest)),
             rules: manifest.checks,
-            fingerprint,
+            fingerprint: shared(&mut self.last.fingerprint, fingerprint),
             envelope: manifest.envelope.unwrap_or(true),
             timeout: timeout.0,
             max_reply: manifest.max_reply.map_or(DEFAULT_MAX_REPLY, |size| size.0),
@@ -263,7 +279,12 @@ impl<'a> Builder<'a> {
         for params in
             cases.iter().filter(|case| is_written && case.gives_output()).filter_map(|case| case.params.as_ref())
         {
-            if let Some(Err(error)) = contract.input.as_ref().map(|schema| schema.validator.validate(params)) {
+            if let Some(Err(error)) = contract
+                .input
+                .as_ref()
+                .filter(|schema| !schema.accepts(params))
+                .and_then(|schema| crate::effort::bounded(|| schema.validator.validate(params)))
+            {
                 let message = format!(
                     "these params do not fit the input schema at #{}: {}",
                     error.instance_path(),

@@ -70,7 +70,7 @@ impl Case {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fingerprint {
     /// The cases whose outputs it covers, in order.
     pub cases: Vec<usize>,

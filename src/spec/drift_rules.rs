@@ -82,7 +82,7 @@ impl TryFrom<String> for Share {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DriftRules {
     pub learns: bool,
     pub ignore: Vec<JsonPath>,

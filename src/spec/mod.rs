@@ -23,6 +23,7 @@ mod read;
 pub mod remote;
 mod rule;
 pub mod schema;
+mod schema_limits;
 mod secrets;
 mod serving;
 mod settings;

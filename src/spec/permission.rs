@@ -85,7 +85,7 @@ impl Access<'_> {
 
     fn needs_params(&self) -> bool {
         self.advice.call.is_some_and(|call| !call.url_placeholders().is_empty())
-            || self.advice.input.is_some_and(|schema| !schema.validator.is_valid(&json!({})))
+            || self.advice.input.is_some_and(|schema| !schema.accepts(&json!({})))
     }
 
     /// Why parameters are not made up even for a skill that only reads.

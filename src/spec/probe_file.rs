@@ -1,6 +1,6 @@
 //! Probe files to named manifests: fingerprint files are attached, and versions told apart.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::manifest::Written;
@@ -13,14 +13,34 @@ use crate::wire::Lifecycle;
 
 const MANIFEST_SIGNS: [&str; 6] = ["name", "workflow", "call", "skill", "function", "fingerprint"];
 
+/// A manifest takes ten times the memory of its skill, so one that no other bears on is handed over as it is read.
 #[derive(Default)]
 pub struct ProbeFiles {
     manifests: Vec<Written>,
     fingerprints: Vec<Written>,
+    handed_over: HashSet<String>,
+    /// Names that have a second version or a fingerprint file.
+    contested: HashSet<String>,
 }
 
 impl ProbeFiles {
-    pub fn add(&mut self, text: &str, file: &Path, surroundings: &Surroundings, findings: &mut Findings) {
+    /// If one was handed over that another turned out to bear on, gives what to read all files into again.
+    pub fn second_attempt(&self) -> Option<Self> {
+        let named = self.manifests.iter().map(|written| &written.manifest.name);
+        let named = named.chain(self.fingerprints.iter().map(|written| &written.manifest.skill)).flatten();
+        let mut contested = self.contested.clone();
+        contested.extend(named.filter(|name| self.handed_over.contains(*name)).cloned());
+        (contested.len() > self.contested.len()).then(|| Self { contested, ..Self::default() })
+    }
+
+    /// `hand_over` gets manifests whose id is their name.
+    pub fn add(
+        &mut self,
+        (text, file): (&str, &Path),
+        surroundings: &Surroundings,
+        findings: &mut Findings,
+        mut hand_over: impl FnMut(&str, &Written, &mut Findings),
+    ) {
         let place = Place { file: file.into(), line: 1 };
         let parsed = yaml::for_each_item(text, |node| {
             let is_manifest = node.entries().iter().any(|entry| near_miss(&entry.key, MANIFEST_SIGNS).is_some());
@@ -36,9 +56,12 @@ impl ProbeFiles {
             let Some(mut written) = Written::read(node, &place, surroundings, findings) else { return };
             let manifest = &mut written.manifest;
             manifest.name = manifest.workflow.clone().or(manifest.name.take()).map(|name| name.trim().to_owned());
-            match (&manifest.name, &manifest.skill, &manifest.fingerprint) {
+            match (&written.manifest.name, &written.manifest.skill, &written.manifest.fingerprint) {
                 (Some(name), ..) => match name_mistake(name) {
                     Some(message) => findings.problems.error(written.place_of(["name"]), message),
+                    None if self.is_free(name, &written) && self.handed_over.insert(name.clone()) => {
+                        hand_over(name, &written, findings);
+                    }
                     None => self.manifests.push(written),
                 },
                 (None, Some(_), Some(_)) => self.fingerprints.push(written),
@@ -55,7 +78,12 @@ impl ProbeFiles {
         }
     }
 
-    /// Each manifest with its id: the name, or `name@version` for every version but the one in service.
+    fn is_free(&self, name: &str, written: &Written) -> bool {
+        let needs_others = written.mcp_tool().is_some() || !written.manifest.depends_on.is_empty();
+        !needs_others && !name.contains('@') && !self.contested.contains(name)
+    }
+
+    /// Each remaining manifest with its id: the name, or `name@version` for every version but the one in service.
     pub fn finish(mut self, findings: &mut Findings) -> Vec<(String, Written)> {
         for fingerprint in std::mem::take(&mut self.fingerprints) {
             self.attach(fingerprint, findings);
@@ -95,6 +123,7 @@ impl ProbeFiles {
         let is_named = |written: &Written| written.manifest.name.as_ref() == Some(&name);
         if !self.manifests.iter().any(is_named) {
             let known = self.manifests.iter().filter_map(|written| written.manifest.name.as_deref());
+            let known = known.chain(self.handed_over.iter().map(String::as_str)).collect::<BTreeSet<_>>();
             let message = format!("no probe file defines the skill `{name}`; {}", suggest(&name, known));
             return findings.problems.error(file.place_of(["skill"]), message);
         }

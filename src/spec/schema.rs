@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, Validator};
 use serde_json::{Map, Value, json};
+
+use super::schema_limits::{LONGEST_CHAIN, METER, Meter, has_long_chain, insert_meters};
+use crate::effort::{self, Limit};
 
 const HOLDS_SCHEMA: &[&str] = &[
     "additionalProperties",
@@ -24,8 +28,11 @@ const HOLDS_LIST: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
 const HOLDS_MAP: &[&str] = &["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
 const TYPES: &[&str] = &["array", "boolean", "integer", "null", "number", "object", "string"];
 
+const PARAMS_LIMIT: Limit = Limit { steps: 20_000, time: Duration::from_millis(250) };
+
 pub struct Schema {
     pub json: Value,
+    /// To be used within [`effort::bounded`].
     pub validator: Validator,
 }
 
@@ -36,6 +43,11 @@ impl fmt::Debug for Schema {
 }
 
 impl Schema {
+    /// For small values. One that takes too long to check does not fit.
+    pub fn accepts(&self, params: &Value) -> bool {
+        effort::under(PARAMS_LIMIT, || effort::bounded(|| self.validator.is_valid(params))) == Some(true)
+    }
+
     /// The schema itself and all that it is combined from at its top level.
     pub fn parts(&self) -> Vec<&Value> {
         let mut parts = vec![&self.json];
@@ -93,19 +105,30 @@ impl Schemas {
 
 fn compile(written: &Value, assert_formats: bool) -> Result<Schema, SchemaError> {
     let json = normalize(written);
+    if has_long_chain(&json) {
+        let message = format!("over {LONGEST_CHAIN} `$ref`s and combinators lead one to the next; flatten them");
+        return Err(SchemaError { pointer: String::new(), message });
+    }
     let options =
         jsonschema::options().with_draft(Draft::Draft202012).should_validate_formats(assert_formats).offline();
-    let validator = options.build(&json).map_err(|error| {
-        let pointer = error.instance_path().to_string();
-        let message = match error.kind() {
-            ValidationErrorKind::Referencing(cause) => {
-                format!("a `$ref` leads nowhere ({cause}); nothing is fetched, so put its target under `$defs`")
-            }
-            _ if pointer.ends_with("/type") => format!("{} is not a type; use {}", error.instance(), TYPES.join(", ")),
-            _ => format!("{error}; mend the JSON Schema at #{pointer}"),
-        };
-        SchemaError { pointer, message }
-    })?;
+    let mut metered = json.clone();
+    insert_meters(&mut metered);
+    let options = options.with_keyword(METER, |_, _, _| Ok(Box::new(Meter)));
+    // A mistake is pointed out in the schema as it was written.
+    let validator =
+        options.build(&metered).map_err(|error| options.build(&json).err().unwrap_or(error)).map_err(|error| {
+            let pointer = error.instance_path().to_string();
+            let message = match error.kind() {
+                ValidationErrorKind::Referencing(cause) => {
+                    format!("a `$ref` leads nowhere ({cause}); nothing is fetched, so put its target under `$defs`")
+                }
+                _ if pointer.ends_with("/type") => {
+                    format!("{} is not a type; use {}", error.instance(), TYPES.join(", "))
+                }
+                _ => format!("{error}; mend the JSON Schema at #{pointer}"),
+            };
+            SchemaError { pointer, message }
+        })?;
     Ok(Schema { json, validator })
 }
 

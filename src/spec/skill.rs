@@ -30,10 +30,10 @@ pub struct Skill {
     pub workflow: Option<Arc<Workflow>>,
     pub contract: Contract,
     /// Never empty.
-    pub cases: Vec<Case>,
+    pub cases: Arc<[Case]>,
     pub rules: Vec<Rule>,
-    pub fingerprint: Fingerprint,
-    pub drift: DriftRules,
+    pub fingerprint: Arc<Fingerprint>,
+    pub drift: Arc<DriftRules>,
     /// Of where it is called, without headers or `env`. The same in every release.
     pub call_hash: u32,
     pub envelope: bool,
@@ -88,7 +88,7 @@ impl Skill {
         let fingerprint = Fingerprint { cases: vec![0], expected: None, ignore: self.fingerprint.ignore.clone() };
         let workflow =
             self.workflow.as_deref().map(|workflow| Arc::new(Workflow { params: params.clone(), ..workflow.clone() }));
-        Self { plan: Arc::new(plan), workflow, cases: vec![Case::with(params)], fingerprint, ..self.clone() }
+        Self { plan: Arc::new(plan), workflow, cases: [Case::with(params)].into(), fingerprint: fingerprint.into(), ..self.clone() }
     }
 
     pub fn calls_a_probe(&self) -> usize {

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use rusqlite::{Connection, ErrorCode};
+use anyhow::Context;
+use rusqlite::Connection;
 
 /// Step n takes a database from format n to n + 1. A released step is never edited.
 const MIGRATIONS: &[&str] = &["
@@ -30,38 +30,12 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE outbox (id TEXT NOT NULL UNIQUE, mail TEXT NOT NULL);
 "];
 
-/// Opens the database, or creates it. A damaged one is set aside, never overwritten.
+/// Opens the database, or creates it.
 pub fn open(path: &Path) -> anyhow::Result<Connection> {
-    let is_damaged = |error: &anyhow::Error| {
-        let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-        matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-    };
-    let opened = match open_and_migrate(path) {
-        Err(error) if is_damaged(&error) => {
-            let aside = format!("{}.damaged-{}", path.display(), chrono::Utc::now().format("%Y%m%dT%H%M%S%.3f"));
-            std::fs::rename(path, &aside)?;
-            for ending in ["-wal", "-shm"] {
-                let _ = std::fs::rename(format!("{}{ending}", path.display()), format!("{aside}{ending}"));
-            }
-            tracing::error!("the state database is damaged ({error}); it is kept as {aside}, and a new one is started");
-            open_and_migrate(path)
-        }
-        other => other,
-    };
-    opened.with_context(|| format!("cannot open {}", path.display()))
-}
-
-fn open_and_migrate(path: &Path) -> anyhow::Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(2))?;
-    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let Some(steps) = MIGRATIONS.get(format as usize..) else {
-        bail!(
-            "a newer skillwatch wrote it (format {format}, and this one reads up to {}); upgrade, or use another `state_dir`",
-            MIGRATIONS.len()
-        );
-    };
-    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+    let steps = steps_due(&connection)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000; PRAGMA journal_size_limit = 8000000;")?;
     if !steps.is_empty() {
         let transaction = connection.transaction()?;
         steps.iter().try_for_each(|step| transaction.execute_batch(step))?;
@@ -69,4 +43,13 @@ fn open_and_migrate(path: &Path) -> anyhow::Result<Connection> {
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+/// The migrations that it still needs. A newer format is an error.
+pub fn steps_due(db: &Connection) -> anyhow::Result<&'static [&'static str]> {
+    let format: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let newest = MIGRATIONS.len();
+    MIGRATIONS.get(format as usize..).with_context(|| {
+        format!("a newer skillwatch wrote it (format {format}, and this one reads up to {newest}); upgrade, or use another `state_dir`")
+    })
 }

@@ -3,6 +3,7 @@
 mod format;
 pub mod history;
 mod read;
+mod rescue;
 mod summary;
 pub mod timeline;
 mod upkeep;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 pub use history::{EventRow, ProbeRow};
 pub use read::Saved;
+pub use rescue::blockage;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -51,7 +53,12 @@ impl Store {
     pub fn open(state_dir: &Path) -> anyhow::Result<(Self, Saved, JoinHandle<()>)> {
         let cannot_use = || format!("cannot use {} as `state_dir`", state_dir.display());
         DirBuilder::new().recursive(true).mode(0o750).create(state_dir).with_context(cannot_use)?;
-        let lock = File::create(state_dir.join("lock")).with_context(cannot_use)?;
+        let (lock, is_blocked) = (state_dir.join("lock"), blockage(state_dir).is_some());
+        let lock = match File::create(&lock) {
+            Err(_) if is_blocked => File::open(&lock).or_else(|_| File::open(state_dir)),
+            created => created,
+        };
+        let lock = lock.with_context(cannot_use)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("another skillwatch is running on {}; stop it, or use another `state_dir`", state_dir.display())
@@ -59,9 +66,18 @@ impl Store {
             other => other.with_context(cannot_use)?,
         }
         let path = state_dir.join("skillwatch.db");
-        let db = format::open(&path)?;
-        let saved = Saved::load(&db).with_context(|| format!("cannot read {}", path.display()))?;
+        let load = |db: Connection| anyhow::Ok((Saved::load(&db)?, Some(db)));
+        let loaded = match format::open(&path).and_then(load) {
+            Err(error) if is_blocked && error.is::<rusqlite::Error>() => {
+                rescue::read_only(&path).map(|saved| (saved, None))
+            }
+            Err(error) if rescue::is_damage(&error) => rescue::set_aside(&path, &error).and_then(load),
+            loaded => loaded,
+        };
+        let (saved, db) = loaded.with_context(|| format!("cannot open {}", path.display()))?;
         let store = Self { path, shared: Arc::default() };
+        store.write(Write::Epoch(saved.epoch));
+        store.flush();
         let writer = store.clone();
         let task = tokio::task::spawn_blocking(move || {
             writer.write_batches(db);
@@ -107,7 +123,7 @@ impl Store {
         self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write_batches(&self, mut db: Connection) {
+    fn write_batches(&self, mut db: Option<Connection>) {
         let mut batch = Vec::new();
         loop {
             let should_wait = |queue: &mut Queue| !queue.is_closed && (!queue.is_urgent || queue.trouble.is_some());
@@ -121,8 +137,10 @@ impl Store {
             (queue.is_urgent, queue.kept) = (false, 0);
             drop(queue);
 
-            let trouble =
-                commit(&mut db, &batch).err().map(|error| format!("cannot write to {}: {error}", self.path.display()));
+            let trouble = self
+                .commit(&mut db, &batch)
+                .err()
+                .map(|error| format!("cannot write to {}: {error}", self.path.display()));
             if trouble.is_some() {
                 write::compact(&mut batch)
             } else {
@@ -140,10 +158,19 @@ impl Store {
             }
         }
     }
-}
 
-fn commit(db: &mut Connection, batch: &[Write]) -> rusqlite::Result<()> {
-    let transaction = db.transaction()?;
-    batch.iter().try_for_each(|write| write.apply(&transaction))?;
-    transaction.commit()
+    /// After a failure the file is opened afresh, as the disk may have been mended or mounted again.
+    fn commit(&self, open: &mut Option<Connection>, batch: &[Write]) -> anyhow::Result<()> {
+        let commit = |mut db: Connection| {
+            let transaction = db.transaction()?;
+            batch.iter().try_for_each(|write| write.apply(&transaction))?;
+            transaction.commit()?;
+            anyhow::Ok(db)
+        };
+        *open = Some(match open.take().map_or_else(|| format::open(&self.path), Ok).and_then(commit) {
+            Err(error) if rescue::is_damage(&error) => rescue::set_aside(&self.path, &error).and_then(commit)?,
+            committed => committed?,
+        });
+        Ok(())
+    }
 }

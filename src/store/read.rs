@@ -29,7 +29,6 @@ impl Saved {
         let number =
             |key| db.query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get::<_, u32>(0)).optional();
         let epoch = number("epoch")?.unwrap_or(0) + 1;
-        db.execute("REPLACE INTO meta VALUES ('epoch', ?)", [epoch])?;
         Ok(Self {
             epoch: epoch.into(),
             had_peers: number("has_peers")? == Some(1),

@@ -40,6 +40,7 @@ pub enum Write {
     Alive(i64, i64),
     MailDone(String),
     HasPeers(bool),
+    Epoch(u64),
     /// Sorts the latest probes in, and adds them to their hours.
     RollUp,
     /// Drops what is too old at this time.
@@ -84,6 +85,7 @@ impl Write {
                 let record = Record { at, ..Record::clone(record) };
                 if last_status == record.status.to_string() { Ok(()) } else { event(&record, "status", json(&record)) }
             }
+            Self::Epoch(epoch) => run("REPLACE INTO meta VALUES ('epoch', ?)", params![epoch.cast_signed()]),
             Self::HasPeers(has_peers) => run("REPLACE INTO meta VALUES ('has_peers', ?)", params![has_peers]),
             Self::Drift(drift) => event(&drift.record, "drift", json(drift)),
             Self::Mail(mails, told) => {
@@ -121,7 +123,7 @@ pub(super) fn compact(writes: &mut Vec<Write>) {
             told.take_if(|_| !replaced.insert(("told", "".into())));
             told.is_some() || !mails.is_empty()
         }
-        Write::MailDone(_) => true,
+        Write::MailDone(_) | Write::Epoch(_) => true,
     });
     writes.reverse();
 }

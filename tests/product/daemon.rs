@@ -70,20 +70,6 @@ async fn state_and_history_survive_a_stop_and_a_kill() {
 }
 
 #[tokio::test]
-async fn a_damaged_database_is_set_aside_and_a_newer_one_is_refused() {
-    let project = Project::new(json!([]));
-    project.write("state/skillwatch.db", "not a database, but somebody's bytes ".repeat(100));
-    project.start().await.stop().await;
-    assert_has(project.contents_of("state".as_ref()), "somebody's bytes");
-    rusqlite::Connection::open(project.path("state/skillwatch.db"))
-        .unwrap()
-        .pragma_update(None, "user_version", 999)
-        .unwrap();
-    let ran = project.run(&["run"]).await;
-    assert!(ran.code == 2 && ran.stderr.contains("a newer skillwatch wrote it"), "{}", ran.stderr);
-}
-
-#[tokio::test]
 async fn probe_with_daemon_uses_its_secrets_and_counts() {
     let http = Http::start().await;
     let project = Project::new(

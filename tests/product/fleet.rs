@@ -163,3 +163,62 @@ async fn the_skills_of_a_registry_are_spread_and_its_budget_holds_for_all_nodes(
     let calls: usize = (0..12).map(|n| http.seen(&format!("s{n}")).len()).sum();
     assert!((150..180).contains(&calls), "{calls}");
 }
+
+#[tokio::test]
+async fn a_source_is_read_by_whichever_node_can_and_a_removal_is_accepted_once() {
+    let (http, nats, smtp) = tokio::join!(Http::start(), Nats::started(), Smtp::start("starttls"));
+    let list_for = |nodes: &'static str, count| {
+        let list = Value::from(numbered(&http, "s", count, &json!({"permission": "read_only"})));
+        http.on("list", move |seen| reply(if nodes.contains(&seen.uri[6..]) { 200 } else { 500 }, &[], &list));
+    };
+    let call = json!({"http": {"url": format!("{}/{{name}}", http.url), "method": "GET"}});
+    let projects = NODES.map(|name| {
+        let source = json!({"registry": format!("{}/list/{name}", http.url), "call": call});
+        node(name, &[], json!({"nats": {"url": nats.url()}, "sources": {"hub": source}, "alerts": smtp.alerts()}))
+    });
+    list_for("", 4);
+    let (daemons, router) = (start_all(&projects).await, router_on(&nats).await);
+    smtp.until_mail(1).await;
+    let owner = until_shared(&router, 1, &Vec::from_iter(&daemons)).await.remove("hub/*").unwrap();
+    list_for(NODES.into_iter().find(|node| *node != owner).unwrap(), 4);
+    daemons[0].until_is("s3", "normal").await;
+    list_for("abc", 4);
+    assert_has(&smtp.until_mail(2).await["subject"], "recovered");
+    until_shared(&router, 4, &Vec::from_iter(&daemons)).await;
+
+    list_for("abc", 3);
+    daemons[0].until_is("s3", "faulty removed").await;
+    assert_has(projects[0].run(&["accept", "s3"]).await.stdout, "no longer watched");
+    http.until_called_again("list", 12).await;
+    until_shared(&router, 3, &Vec::from_iter(&daemons)).await;
+}
+
+#[tokio::test]
+async fn what_a_workflow_left_behind_while_its_node_was_cut_off_is_not_forgotten() {
+    let (http, nats) = (Http::start().await, Nats::started().await);
+    let wires = [Wire::to(nats.port).await, Wire::to(nats.port).await];
+    let step = |name| http.skill(name, json!({"permission": "write"}));
+    let workflow = json!({
+        "workflow": "flow", "allow_side_effects": true, "interval": "1s",
+        "steps": [{"id": "make", "skill": "make"}], "cleanup": [{"id": "remove", "skill": "remove"}],
+    });
+    let skills = [step("make"), step("remove"), workflow];
+    let projects = [0, 1].map(|index| node(NODES[index], &skills, json!({"nats": {"url": wires[index].url}})));
+    let (daemons, router) = (start_all(&projects).await, router_on(&nats).await);
+    let owner = usize::from(until_shared(&router, 3, &Vec::from_iter(&daemons)).await["flow"] == "b");
+
+    wires[owner].hold(true);
+    http.on("remove", move |seen| {
+        reply(if seen.headers["x-node"] == NODES[owner] { 500 } else { 200 }, &[], json!({"ok": true}))
+    });
+    daemons[owner].until_it_says("could not clean up").await;
+    until_shared(&router, 3, &[&daemons[1 - owner]]).await;
+    daemons[owner].until_it_says("the connection was lost").await;
+    wires[owner].hold(false);
+    until("it to be back", async || owners(&router).get("flow").is_some_and(|node| node == NODES[owner])).await;
+    let makes = || callers(&http, "make").iter().filter(|node| *node == NODES[owner]).count();
+    let before = makes();
+    http.until_called_again("remove", 2).await;
+    let tail = |skill| callers(&http, skill).iter().rev().take_while(|node| *node == NODES[owner]).count();
+    assert_eq!((makes(), tail("make")), (before, 0));
+}

@@ -393,6 +393,21 @@ fn a_clock_set_back_does_not_stall_probes() {
     assert_eq!(world.run(10 * MINUTE, |_, _| fail(Reason::Error)).story(), ["a faulty error"]);
 }
 
+#[test]
+fn a_failure_does_not_make_a_stale_skill_normal() {
+    let mut world = World::settled(Plan::every("a", MINUTE));
+    world.run(10 * MINUTE, |_, _| Verdict::Inconclusive("no descriptors".into()).into());
+    assert_eq!(world.run(10 * MINUTE, |_, _| fail(Reason::Error)).story(), ["a faulty error"]);
+}
+
+#[test]
+fn evidence_stored_before_the_clock_was_set_back_is_stale() {
+    let world = World::settled(Plan::every("a", MINUTE));
+    let mut engine = Engine::new("test".into(), 2, 7);
+    engine.handle_plans(HOUR, [Arc::new(Plan::every("a", MINUTE))], |id| world.engine.state(id).cloned());
+    assert_eq!(engine.record(HOUR, "a").unwrap().reason, Some(Reason::Stale));
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]

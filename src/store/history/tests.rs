@@ -17,7 +17,9 @@ impl Database {
     }
 
     fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
-        crate::store::commit(&mut self.1, &Vec::from_iter(writes)).unwrap();
+        let transaction = self.1.transaction().unwrap();
+        writes.into_iter().for_each(|write| write.apply(&transaction).unwrap());
+        transaction.commit().unwrap();
     }
 
     fn past(&self, period: Range<i64>) -> Past {

@@ -104,9 +104,15 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_skillwatch"));
+        self.command_within(&[], arguments)
+    }
+
+    /// `wrapper` is a command that runs the one which follows it.
+    pub fn command_within(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_skillwatch")], arguments].concat();
+        let mut command = Command::new(words[0]);
         let path = format!("{}:{}:{}", part("bin"), part("python/bin"), std::env::var("PATH").unwrap());
-        command.args(arguments).current_dir(self.folder.path()).env_remove("SKILLWATCH_CONFIG").env("PATH", path);
+        command.args(&words[1..]).current_dir(self.folder.path()).env_remove("SKILLWATCH_CONFIG").env("PATH", path);
         command.envs(self.env.iter().cloned()).kill_on_drop(true);
         command
     }

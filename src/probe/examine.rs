@@ -1,0 +1,96 @@
+//! Looks at replies. What is large or slow is looked at on another thread, so that it delays no other skill's probe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{Attempt, Order, Prober, SharedLearning};
+use crate::check::{self, Fault, Observation, Output, Reply};
+use crate::effort::{self, Limit};
+use crate::spec::{Case, Skill};
+
+const LARGE_BYTES: usize = 64 << 10;
+const QUICK: Limit = Limit::of_time(Duration::from_millis(5));
+const PATIENT: Limit = Limit::of_time(Duration::from_secs(2));
+
+/// A large reply takes up to a hundred times its size once it is read, so they take turns. So do slow checks.
+static LARGE_REPLIES: Semaphore = Semaphore::const_new(1);
+static SLOW_CHECKS: Semaphore = Semaphore::const_new(1);
+
+/// Held while a large reply is in memory, but never across another call.
+pub type Turn = Option<SemaphorePermit<'static>>;
+
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(|| effort::under(PATIENT, work)).await {
+        Ok(done) => done,
+        Err(error) => std::panic::resume_unwind(error.try_into_panic().unwrap_or_else(|_| Box::new(()))),
+    }
+}
+
+fn is_large(attempt: &Attempt) -> bool {
+    attempt.timed.result.as_ref().is_ok_and(|output| output.size() > LARGE_BYTES)
+}
+
+pub async fn open(skill: &Skill, reply: Reply) -> (Result<Output, Fault>, Turn) {
+    if reply.body.len() <= LARGE_BYTES {
+        return (check::open(skill, reply), None);
+    }
+    let turn = LARGE_REPLIES.acquire().await.ok();
+    let skill = Box::new(skill.clone());
+    (aside(move || check::open(&skill, reply)).await, turn)
+}
+
+impl Prober {
+    pub(super) async fn judge(&self, skill: &Skill, case: &Case, attempt: &Attempt) -> Result<(), Fault> {
+        let judge = |skill: &Skill, case: &Case, Attempt { params, timed, status }: &Attempt, redactor: &_| {
+            check::judge(skill, case, params, timed.result.as_ref(), *status, redactor)
+        };
+        let quick = || effort::wholly_under(QUICK, || judge(skill, case, attempt, &self.redactor));
+        if let Some(verdict) = (!is_large(attempt)).then(quick).flatten() {
+            return verdict;
+        }
+        let _turn = if is_large(attempt) { None } else { SLOW_CHECKS.acquire().await.ok() };
+        let owned = Box::new((skill.clone(), case.clone(), attempt.clone(), self.redactor.clone()));
+        aside(move || judge(&owned.0, &owned.1, &owned.2, &owned.3)).await
+    }
+
+    pub(super) async fn conclude(
+        &self,
+        order: Order<'_>,
+        attempts: Vec<Attempt>,
+        fault: Option<Fault>,
+        learned: &SharedLearning,
+    ) -> Observation {
+        if !attempts.iter().any(is_large) {
+            return self.observe(order, &attempts, fault, &mut learned.lock().memory);
+        }
+        Box::pin(self.conclude_aside(order, attempts, fault, learned)).await
+    }
+
+    async fn conclude_aside(
+        &self,
+        Order { skill, pin, is_demanded, .. }: Order<'_>,
+        attempts: Vec<Attempt>,
+        fault: Option<Fault>,
+        learned: &SharedLearning,
+    ) -> Observation {
+        let owned = Arc::new((self.clone(), skill.clone(), pin.cloned(), attempts));
+        loop {
+            let (before, shared, fault) = (learned.lock().memory.clone(), owned.clone(), fault.clone());
+            let mut memory = before.clone();
+            let observe = move || {
+                let (prober, skill, pin, attempts) = &*shared;
+                let order = Order { skill, family: None, pin: pin.as_ref(), is_demanded };
+                (prober.observe(order, attempts, fault, &mut memory), memory)
+            };
+            let (observation, after) = aside(observe).await;
+            // Else it was accepted or redefined meanwhile, which must not be undone.
+            if learned.lock().memory == before {
+                learned.lock().memory = after;
+                aside(move || drop(owned)).await;
+                return observation;
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Daemons that come back, in any order and with or without NATS.
+
+use rustix::process::Signal;
+
+use crate::fleet::{numbered, router_on};
+use crate::support::fleet::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_newcomer_that_starts_first_does_not_wipe_out_baselines_or_threads() {
+    let (http, nats, smtp) = tokio::join!(Http::start(), Nats::started(), Smtp::start("starttls"));
+    let skills = numbered(&http, "s", 6, &json!({}));
+    let projects =
+        ["a", "b"].map(|name| node(name, &skills, json!({"nats": {"url": nats.url()}, "alerts": smtp.alerts()})));
+    let old = projects[0].start().await;
+    http.until_called_again("s5", 12).await;
+    (0..6).for_each(|n| http.answer(&format!("s{n}"), 200, json!({"ok": "yes"})));
+    let fault = smtp.until_mail(1).await;
+    old.stop().await;
+
+    let newcomer = projects[1].start().await;
+    newcomer.until_is("s5", "normal").await;
+    let _old = projects[0].start().await;
+    for n in 0..6 {
+        newcomer.until_is(&format!("s{n}"), "degraded drift").await;
+    }
+    assert_eq!(projects[1].run(&["accept", "s*"]).await.code, 0);
+    let is_recovery =
+        |mail: &Value| mail["x-skillwatch-kind"] == "recovery" && mail["in-reply-to"] == fault["message-id"];
+    until("the recovery", async || smtp.log("mail").iter().any(is_recovery)).await;
+}
+
+#[tokio::test]
+async fn a_sender_that_returns_does_not_repeat_a_recovery_and_one_that_cannot_mail_sends_none() {
+    let (http, nats, smtp) = tokio::join!(Http::start(), Nats::started(), Smtp::start("starttls"));
+    let skills = numbered(&http, "s", 2, &json!({}));
+    let projects = [("a", smtp.alerts()), ("b", smtp.alerts()), ("mute", json!({}))]
+        .map(|(name, alerts)| node(name, &skills, json!({"nats": {"url": nats.url()}, "alerts": alerts})));
+    let mut daemons = start_all(&projects).await;
+    http.answer("s0", 500, json!({}));
+    smtp.until_mail(1).await;
+    daemons.remove(0).stop().await;
+    http.mend("s0");
+    smtp.until_mail(2).await;
+    let board = async_nats::jetstream::new(async_nats::connect(nats.url()).await.unwrap());
+    let board = board.get_key_value("skillwatch_fleet").await.unwrap();
+    until("the case to be closed", async || board.get("case.s0").await.unwrap().is_none()).await;
+    http.answer("s1", 500, json!({}));
+    smtp.until_mail(3).await;
+
+    daemons.remove(0).stop().await;
+    http.mend("s1");
+    daemons[0].until_is("s1", "normal").await;
+    http.until_called_again("s1", 20).await;
+    let _back = projects[0].start().await;
+    assert_has(&smtp.until_mail(4).await["subject"], "s1 recovered");
+    http.until_called_again("s1", 12).await;
+    assert_eq!(smtp.kinds(), ["fault", "recovery", "fault", "recovery"]);
+}
+
+#[tokio::test]
+async fn the_last_to_stop_still_knows_of_its_peers_and_makes_up_a_call_that_it_left_out() {
+    let (http, mut nats) = (Http::start().await, Nats::started().await);
+    let settings = json!({"nats": {"url": nats.url()}});
+    let projects = ["a", "b"].map(|name| node(name, &[http.skill("s", json!({}))], settings.clone()));
+    let daemons = start_all(&projects).await;
+    until_shared(&router_on(&nats).await, 1, &Vec::from_iter(&daemons)).await;
+    for daemon in daemons {
+        daemon.stop().await;
+    }
+    nats.stop().await;
+
+    let writes = json!({"permission": "write", "allow_side_effects": true, "params": {}, "interval": "1h"});
+    projects[1].set_skills(&json!([http.skill("s", json!({})), http.skill("w", writes)]));
+    let last = projects[1].start().await;
+    last.until_it_says("cut off from the others").await;
+    http.until_called_again("s", 8).await;
+    assert!(http.seen("w").is_empty());
+    nats.start().await;
+    last.until_is("w", "normal").await;
+    assert_eq!(http.seen("w").len(), 1);
+}
+
+#[tokio::test]
+async fn calls_are_counted_once_when_a_node_is_renamed() {
+    let (http, nats) = (Http::start().await, Nats::started().await);
+    let settings = |name| json!({"nats": {"url": nats.url()}, "node": name, "max_calls_per_day": 40});
+    let project = node("a", &[http.skill("s", json!({"interval": "250ms"}))], settings("a"));
+    let mut daemon = project.start().await;
+    http.until_called_again("s", 15).await;
+    daemon.end(Signal::TERM).await;
+    project.configure(settings("b"));
+    project.start().await.until_it_says("is used up").await;
+    assert_eq!(http.seen("s").len(), 40);
+}
