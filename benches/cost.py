@@ -1,28 +1,46 @@
 """CPU and memory for 10,000 HTTP skills every 10 s, beside HAProxy's health checks."""
 
 import time
+from dataclasses import dataclass
 
 from rig import Daemon, Rig, family, http_skills, new_rig, row, run_parts, use_of, wait_for
 
 SKILLS = 10_000
 INTERVAL_S = 10
-MEASURED_S = 60
+MEASURED_S = 20
 # History is sorted in every five minutes.
 WITH_A_ROLL_UP_S = 300
 
 
-def measure(name: str, rig: Rig, pids: list[int], seconds: float, daemon: Daemon | None = None) -> None:
+@dataclass
+class Cost:
+    cpu_us: float
+    memory_mib: float
+    rate: float
+    punctual: float | None
+
+    def show(self, name: str) -> None:
+        row(
+            name,
+            self.cpu_us,
+            self.memory_mib,
+            round(self.rate),
+            "" if self.punctual is None else f"{self.punctual:.1%}",
+        )
+
+
+def measure(rig: Rig, pids: list[int], seconds: float, daemon: Daemon | None = None) -> Cost:
     wait_for(lambda: rig.requests() > 1.2 * SKILLS, every_s=0.5)
-    lags = daemon.lags() if daemon else {}
+    # Asking takes memory, so it comes last, and covers the start too.
     requests, before, started = rig.requests(), use_of(*pids), time.monotonic()
     time.sleep(seconds)
     probes, after, elapsed = rig.requests() - requests, use_of(*pids), time.monotonic() - started
-    late = {limit: count - lags[limit] for limit, count in daemon.lags().items()} if daemon else {}
-    punctual = f"{100 * late['0.1'] / late['+Inf']:.2f}%" if late else ""
-    row(name, (after.cpu_s - before.cpu_s) * 1e6 / probes, after.memory_mib, round(probes / elapsed), punctual)
+    lags = daemon.lags() if daemon else None
+    punctual = lags["0.1"] / lags["+Inf"] if lags else None
+    return Cost((after.cpu_s - before.cpu_s) * 1e6 / probes, after.memory_mib, probes / elapsed, punctual)
 
 
-def haproxy(name: str) -> None:
+def haproxy() -> Cost:
     with new_rig() as rig:
         rig.serve_skills()
         lines = [
@@ -34,28 +52,29 @@ def haproxy(name: str) -> None:
             *(f" server s{n} 127.0.0.1:{rig.port} id {n + 1}" for n in range(SKILLS)),
         ]
         (rig.folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
-        measure(name, rig, [rig.start("haproxy", "-db", "-f", "haproxy.cfg").pid], MEASURED_S)
+        return measure(rig, [rig.start("haproxy", "-db", "-f", "haproxy.cfg").pid], MEASURED_S)
 
 
-def skillwatch(name: str, seconds: float = MEASURED_S, *, own_nats: bool = False, **server: bool) -> None:
+def skillwatch(seconds: float = MEASURED_S, *, own_nats: bool = False, **server: bool) -> Cost:
     with new_rig() as rig:
         servers, urls = rig.nats() if own_nats else ([], [])
         skills, settings = http_skills(rig.serve_skills(**server), SKILLS), {"nats": {"url": urls}} if urls else {}
         daemon = rig.daemon(skills, "bench", defaults={"interval": INTERVAL_S}, **settings)
         wait_for(daemon.is_ready)
-        measure(name, rig, family(daemon.process.pid) + [server.pid for server in servers], seconds, daemon)
+        return measure(rig, family(daemon.process.pid) + [server.pid for server in servers], seconds, daemon)
 
 
 def usual() -> None:
-    haproxy("HAProxy")
-    skillwatch("skillwatch")
-    skillwatch("with `nats.url`", own_nats=True)
+    """In turns, as a machine's speed drifts. Of three runs each, the one with the middle CPU time is shown."""
+    rounds = [(haproxy(), skillwatch(), skillwatch(own_nats=True)) for _ in range(3)]
+    for name, runs in zip(["HAProxy", "skillwatch", "with `nats.url`"], zip(*rounds, strict=True), strict=True):
+        sorted(runs, key=lambda run: run.cpu_us)[1].show(name)
 
 
 def variants() -> None:
-    skillwatch("no two replies alike", varying=True)
-    skillwatch("a new connection each time", keep_alive=False)
-    skillwatch("TLS", tls=True)
+    skillwatch(varying=True).show("no two replies alike")
+    skillwatch(keep_alive=False).show("a new connection each time")
+    skillwatch(tls=True).show("TLS")
 
 
 def full_windows() -> None:
@@ -71,7 +90,7 @@ if __name__ == "__main__":
     run_parts(
         {
             "usual": usual,
-            "long": lambda: skillwatch("over five minutes", WITH_A_ROLL_UP_S),
+            "long": lambda: skillwatch(WITH_A_ROLL_UP_S).show("over five minutes"),
             "variants": variants,
             "full": full_windows,
         }

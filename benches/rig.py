@@ -177,7 +177,7 @@ class Rig:
             wait_for(lambda: any("metadata leader" in log.read_text() for log in self.folder.glob("nats-*.log")))
         return servers, [f"nats://127.0.0.1:{port}" for port, _ in ports]
 
-    def daemon(self, skills: list[Json], node: str = "bench", **settings: Any) -> Daemon:
+    def daemon(self, skills: list[Json], node: str = "bench", **settings: object) -> Daemon:
         folder, listen = self.folder / node, f"127.0.0.1:{free_port()}"
         (folder / "probes").mkdir(parents=True, exist_ok=True)
         (folder / "probes/skills.json").write_text(json.dumps(skills))

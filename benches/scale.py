@@ -106,7 +106,7 @@ def idle() -> None:
 
 
 def soak() -> None:
-    """A probe every 100 ms is 600 times the usual pace. Retention is cut to match, and a reload stands for each hour's pruning."""
+    """At 600 times the usual pace, with retention cut to match. A reload stands for each hour's pruning."""
     row("minutes", "probes of each skill", "MiB", "descriptors", "processes", "database, MiB")
     with new_rig() as rig:
         base = rig.serve_skills(varying=True)

@@ -160,7 +160,7 @@ pub fn labels(catalog: &Catalog, id: &str) -> Profile {
 pub fn profile(catalog: &Catalog, (engine, fleet): (&Engine, &Fleet), now: i64, id: &str) -> Profile {
     let mut profile = labels(catalog, id);
     let from_its_owner = || {
-        let saved = fleet.saved::<Saved<State, IgnoredAny>>(id).map(|(_, saved)| saved.state);
+        let saved = fleet.saved::<Saved<State, IgnoredAny>>(id).map(|saved| saved.state);
         Some(engine.recent_probes_in(now, catalog.plan(id)?.clone(), saved.unwrap_or_default(), PROBES_SHOWN))
     };
     if let Some((pace, probes)) = engine.recent_probes(now, id, PROBES_SHOWN).or_else(from_its_owner) {

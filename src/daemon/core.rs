@@ -16,10 +16,9 @@ use super::shared_alerts::News;
 use super::sharing::{Saved, Sharing};
 use crate::check::ProbeResult;
 use crate::engine::{Effect, Engine, State};
-use crate::fleet::parts::Kind;
 use crate::fleet::{Fleet, Sender};
 use crate::probe::{McpServer, Prober};
-use crate::spec::{Role, Source};
+use crate::spec::Role;
 use crate::store::{Store, Write};
 use crate::wire::{Reason, Record, Severity, Status};
 use crate::{alert, drift};
@@ -132,31 +131,8 @@ impl Core {
         }
     }
 
-    /// `is_for_all` if the other nodes will make the same change.
-    pub fn apply_listing(&mut self, source: &Source, difference: Difference, is_for_all: bool) {
-        let id = source.listing_id();
-        let known = self.catalog.known.get(&id).map(|known| known.without_secrets(&self.prober.redactor));
-        self.share_listing(&id);
-        self.store.write(Write::Listing(id, known.map(Box::new)));
-        self.apply(difference, is_for_all);
-    }
-
-    /// False if it is still watched, as the config names it.
-    pub fn forget_removed(&mut self, id: &str) -> bool {
-        if let Some((source, difference)) = self.catalog.forget_removed(id) {
-            if !source.is_server()
-                && self.fleet.has_peers
-                && self.fleet.part::<bool>(&Kind::Forgotten.key(id)).is_none()
-            {
-                self.fleet.offer(&Kind::Forgotten.key(id), Some(true));
-            }
-            self.apply_listing(&source, difference, true);
-        }
-        !self.catalog.work.contains_key(id)
-    }
-
     /// `is_for_all` if the other nodes are about to drop what was removed too.
-    fn apply(&mut self, Difference { plans, removed }: Difference, is_for_all: bool) {
+    pub fn apply(&mut self, Difference { plans, removed }: Difference, is_for_all: bool) {
         let has_removed = !removed.is_empty();
         for id in removed {
             let is_ours = self.fleet.is_sharing() && self.fleet.is_running(&id);

@@ -5,21 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 
-use super::catalog::Work;
 use super::core::Core;
 use crate::engine::{Effect, Engine, State};
-use crate::fleet::parts::{self, Kind};
+use crate::fleet::parts::Kind;
 use crate::fleet::{Batch, Fleet, Identity, Notice, Standing};
 use crate::probe::{Learned, SharedLearning};
 use crate::publish::{Link, Report};
-use crate::registry::Known;
-use crate::spec::{Cadence, Plan, Role, Source};
+use crate::spec::{Cadence, Plan, Role};
 use crate::store::Write;
-use crate::wire::{Record, Status};
 
 /// Working out the units takes about a microsecond a skill, and is given a tenth of the loop's time at most.
 const SKILLS_PLACED_PER_MS: usize = 100;
@@ -195,7 +191,7 @@ impl Core {
             let (id, epoch, is_inherited) = terms.find(|start| *start.0 == *id)?;
             let mut state = saved_states.remove(&**id);
             if (*is_inherited || state.is_none())
-                && let Some((_, saved)) = fleet.saved::<Saved<State, Learned>>(id)
+                && let Some(saved) = fleet.saved::<Saved<State, Learned>>(id)
             {
                 state = Some(saved.state);
                 catalog.learned.insert(id.clone(), SharedLearning::new(saved.learned));
@@ -221,7 +217,7 @@ impl Core {
     /// Each node stores every state, so that none is lost with NATS's store.
     fn copy_state(&mut self, now: i64, id: Arc<str>) {
         let shared = self.fleet.saved::<Saved<Box<RawValue>, _>>(&id).filter(|_| self.catalog.work.contains_key(&id));
-        let Some((_, Saved { state, learned })) = shared else { return };
+        let Some(Saved { state, learned }) = shared else { return };
         let (own, own_learning) = (self.saved_states.remove(&*id), self.catalog.learned.remove(&id));
         if let Some((own, theirs)) = own.and_then(|own| Some((own, serde_json::from_str(state.get()).ok()?)))
             && (own.predates(&theirs, now) || self.sharing.unshared_leftovers.contains(&id))
@@ -230,91 +226,6 @@ impl Core {
             return self.fleet.insist(id, Saved { state: own.replacing(&theirs), learned });
         }
         self.store.write(Write::Copy(id, Box::new([state, learned])));
-    }
-
-    /// Each node keeps its own list of a source's skills, and drops a removed one that was accepted on another.
-    pub fn follow_acceptances(&mut self, source: &Source) {
-        let Some(known) = self.catalog.known.get(&source.listing_id()).filter(|_| self.fleet.is_sharing()) else {
-            return;
-        };
-        let ids = known
-            .tools
-            .keys()
-            .chain(known.removed.keys())
-            .map(|tool| (format!("{}{tool}", source.prefix), known.removed.contains_key(tool)));
-        let marked: Vec<_> =
-            ids.filter(|(id, _)| self.fleet.part::<bool>(&Kind::Forgotten.key(id)).is_some()).collect();
-        for (id, is_removed) in marked {
-            if is_removed {
-                _ = self.forget_removed(&id)
-            } else {
-                self.fleet.offer(&Kind::Forgotten.key(&id), None::<()>)
-            }
-        }
-    }
-
-    fn hear_record(&mut self, now: i64, record: Record, is_change: bool) {
-        self.review_alert(now, &record.skill);
-        if self.fleet.is_running(&record.skill) {
-            return;
-        }
-        self.inbox.lock().skills.insert(record.skill.as_str().into());
-        self.feed(if is_change { "status" } else { "record" }, || self.listed(record.clone()));
-        if is_change && record.status >= Status::Degraded {
-            self.suspect_dependencies(now, &record.skill);
-        }
-        if self.catalog.work.contains_key(&*record.skill) {
-            self.store.write(Write::Heard(Box::new(record)));
-        }
-    }
-
-    fn hear_of_no_record(&mut self, now: i64, skill: &str) {
-        self.feed("removed", || json!({"skill": skill}));
-        match self.catalog.work.get(skill) {
-            Some(Work::Listing(_)) => self.note_listed(now, skill),
-            Some(Work::Skill(..)) => {}
-            None => drop(self.inbox.lock().skills.remove(skill)),
-        }
-        self.review_alert(now, skill);
-    }
-
-    fn hear_part(&mut self, now: i64, key: &str, body: Option<bytes::Bytes>, is_own: bool) {
-        let (Some((kind, name, whose)), body) = (parts::split(key), body.as_ref()) else { return };
-        match kind {
-            Kind::Listing if !is_own => self.take_shared_listing(&name),
-            Kind::Case => self.hear_case(now, &name, parts::read(body).map(|case| case.data), is_own),
-            Kind::News if !is_own => self.hear_news(now, key, parts::read(body).map(|news| news.data)),
-            Kind::Silence => {
-                parts::read(body).into_iter().for_each(|part| self.alerting.policy.handle_silence(now, part.data))
-            }
-            Kind::Calls => _ = self.sharing.counts_of_calls.insert((name, whose)),
-            Kind::Forgotten if body.is_some() && !is_own => _ = self.forget_removed(&name),
-            // One that was written while this node was down is not made up for.
-            Kind::Digest if self.fleet.standing == Standing::Joining => {
-                parts::read(body).into_iter().for_each(|part| self.alerting.policy.handle_digest_elsewhere(part.data));
-            }
-            _ => {}
-        }
-    }
-
-    /// Only a server's owner starts it, and the others learn its tools from that one.
-    pub fn share_listing(&mut self, id: &str) {
-        if let Some(known) = self.catalog.known.get(id).filter(|_| self.fleet.is_sharing() && self.fleet.owns(id))
-            && self.catalog.server(id).is_some()
-        {
-            self.fleet.keep(&Kind::Listing.key(id), known.without_secrets(&self.prober.redactor));
-        }
-    }
-
-    pub fn take_shared_listing(&mut self, id: &str) {
-        let Some(source) = self.catalog.server(id).filter(|_| !self.fleet.owns(id)).cloned() else { return };
-        let shared = self.fleet.part::<Known>(&Kind::Listing.key(id));
-        // The database has what this node listed last, which may not have reached NATS.
-        if let Some(shared) = shared.filter(|shared| shared.node != self.node || !self.catalog.known.contains_key(id))
-            && let Some(difference) = self.catalog.take_known(&source, shared.data)
-        {
-            self.apply_listing(&source, difference, true);
-        }
     }
 
     fn note_company(&mut self) {

@@ -80,10 +80,9 @@ impl Fleet {
         self.roster.beat_of(node).filter(|beat| Some(beat.run) == *run).map(|_| node)
     }
 
-    /// What its last owner left, and who that was.
-    pub fn saved<'a, S: Deserialize<'a>>(&'a self, skill: &str) -> Option<(String, S)> {
-        let cell: Signed<Cell<S>> = self.part(&Kind::State.key(skill))?;
-        Some((cell.node, cell.data.saved?))
+    /// What its last owner left.
+    pub fn saved<'a, S: Deserialize<'a>>(&'a self, skill: &str) -> Option<S> {
+        self.part::<Cell<S>>(&Kind::State.key(skill))?.data.saved
     }
 
     pub fn share_state(&mut self, skill: &str, saved: impl Serialize) {
@@ -136,7 +135,7 @@ impl Fleet {
     }
 
     fn offer_cell(&mut self, skill: &str, run: Option<u64>, epoch: u64) {
-        let saved = self.insisted.get(skill).cloned().or_else(|| Some(self.saved::<Box<RawValue>>(skill)?.1));
+        let saved = self.insisted.get(skill).cloned().or_else(|| self.saved::<Box<RawValue>>(skill));
         self.offer(&Kind::State.key(skill), Some(Cell { run, epoch, saved }));
     }
 

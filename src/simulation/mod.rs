@@ -99,6 +99,7 @@ impl World {
     fn inflict_a_fault(&mut self) {
         let until = self.time + self.rng.random_range(0..90_000);
         let kind = self.rng.random_range(0..12);
+        // Shown only if the test fails.
         println!("fault {kind} from {} to {until}", self.time);
         match kind {
             0 => (self.faults.dead, self.daemon) = (until, None),

@@ -124,3 +124,29 @@ async fn damage_inside_a_table_costs_that_table_or_the_history() {
         assert_eq!(project.start().await.record("a").await["since"], since);
     }
 }
+
+#[tokio::test]
+async fn a_database_of_the_first_release_opens_whole() {
+    let smtp = Smtp::start("starttls").await;
+    let project = Project::new(json!([
+        {"name": "steady", "call": {"command": ["cat", "../out.json"]}, "output_schema": {"type": "object"}},
+        {"name": "broken", "call": {"command": ["test", "-e", "../mended"]}},
+    ]));
+    project.configure(json!({"alerts": smtp.alerts()}));
+    project.write("out.json", r#"{"ok": "yes", "n": 1}"#);
+    project.write("state/lock", "");
+    let dump = std::fs::read_to_string(repository("tests/parts/state_format_1.sql")).unwrap();
+    rusqlite::Connection::open(project.path("state/skillwatch.db")).unwrap().execute_batch(&dump).unwrap();
+
+    let daemon = project.start().await;
+    let broken = daemon.record("broken").await;
+    assert_eq!((&broken["status"], &broken["epoch"]), (&json!("faulty"), &json!(2)));
+    assert_has(&daemon.until_is("steady", "degraded drift").await["message"], "boolean became string");
+    assert_has(project.run(&["silence"]).await.stdout, "kept");
+    let waiting = smtp.until_mail(1).await;
+    project.write("mended", "");
+    let is_recovery = |mail: &&Value| mail["x-skillwatch-kind"] == "recovery";
+    let recovery = until_some("the recovery", async || smtp.log("mail").iter().find(is_recovery).cloned()).await;
+    assert_eq!(recovery["in-reply-to"], waiting["message-id"]);
+    assert_eq!(smtp.kinds().iter().filter(|kind| *kind == "fault").count(), 1);
+}

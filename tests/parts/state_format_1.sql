@@ -1,0 +1,74 @@
+-- A state database of release 0.1.0, with its silence lengthened by a century. It is never edited.
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE calls (scope TEXT PRIMARY KEY, slots TEXT NOT NULL);
+CREATE TABLE events (
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, kind TEXT NOT NULL, status TEXT NOT NULL, body TEXT NOT NULL
+    );
+INSERT INTO "events" VALUES(1,1798779440316,'status','normal','{"v":1,"skill":"steady","version":null,"status":"normal","previous":"unknown","reason":null,"routable":true,"message":"","score":80,"metrics":{"samples":1,"success_rate":1.0,"latency_p50_ms":2.68,"latency_p95_ms":2.68,"latency_cv":null,"param_error_rate":null,"calls_per_min":null},"factors":{"success":0.378,"speed":1.0,"steadiness":1.0,"valid_params":null},"watch_list":[],"lifecycle":"active","since":"2027-01-01T04:57:20.316Z","at":"2027-01-01T04:57:20.316Z","node":"old","epoch":1,"seq":3}');
+INSERT INTO "events" VALUES(2,1798779440400,'status','faulty','{"v":1,"skill":"broken","version":null,"status":"faulty","previous":"unknown","reason":"error","routable":false,"message":"test exited with code 1, 4 times in a row","score":0,"metrics":{"samples":4,"success_rate":0.0,"latency_p50_ms":null,"latency_p95_ms":null,"latency_cv":null,"param_error_rate":null,"calls_per_min":null},"factors":{"success":0.0,"speed":1.0,"steadiness":1.0,"valid_params":null},"watch_list":[],"lifecycle":"active","since":"2027-01-01T04:57:20.400Z","at":"2027-01-01T04:57:20.400Z","node":"old","epoch":1,"seq":4}');
+CREATE TABLE fresh (skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, score INTEGER, message TEXT);
+INSERT INTO "fresh" VALUES(1,1798779440316,'pass',2.68,80,NULL);
+INSERT INTO "fresh" VALUES(2,1798779440336,'fail',1.77,NULL,'test exited with code 1');
+INSERT INTO "fresh" VALUES(2,1798779440357,'fail',1.73,NULL,'test exited with code 1');
+INSERT INTO "fresh" VALUES(2,1798779440379,'fail',1.96,NULL,'test exited with code 1');
+INSERT INTO "fresh" VALUES(2,1798779440400,'fail',1.92,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(2,1798779440639,'fail',2.24,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779440652,'pass',1.85,82,NULL);
+INSERT INTO "fresh" VALUES(1,1798779440903,'pass',2.71,83,NULL);
+INSERT INTO "fresh" VALUES(2,1798779440906,'fail',1.66,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779441153,'pass',2.96,85,NULL);
+INSERT INTO "fresh" VALUES(2,1798779441175,'fail',2.04,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779441403,'pass',2.76,86,NULL);
+INSERT INTO "fresh" VALUES(2,1798779441443,'fail',2.22,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779441654,'pass',2.85,88,NULL);
+INSERT INTO "fresh" VALUES(2,1798779441709,'fail',2.02,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779441903,'pass',2.66,89,NULL);
+INSERT INTO "fresh" VALUES(2,1798779441976,'fail',2.14,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779442153,'pass',2.85,89,NULL);
+INSERT INTO "fresh" VALUES(2,1798779442242,'fail',2.17,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779442403,'pass',2.2,90,NULL);
+INSERT INTO "fresh" VALUES(2,1798779442506,'fail',2.13,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779442653,'pass',2.25,91,NULL);
+INSERT INTO "fresh" VALUES(2,1798779442772,'fail',2.78,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779442902,'pass',2.18,91,NULL);
+INSERT INTO "fresh" VALUES(2,1798779443036,'fail',2.7,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779443153,'pass',2.34,92,NULL);
+INSERT INTO "fresh" VALUES(2,1798779443300,'fail',2.69,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779443402,'pass',2.27,92,NULL);
+INSERT INTO "fresh" VALUES(2,1798779443562,'fail',2.71,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779443652,'pass',2.15,93,NULL);
+INSERT INTO "fresh" VALUES(2,1798779443826,'fail',2.73,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779443903,'pass',2.35,93,NULL);
+INSERT INTO "fresh" VALUES(2,1798779444089,'fail',2.94,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779444153,'pass',2.34,94,NULL);
+INSERT INTO "fresh" VALUES(2,1798779444350,'fail',2.19,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779444403,'pass',2.99,94,NULL);
+INSERT INTO "fresh" VALUES(2,1798779444613,'fail',3.13,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779444653,'pass',2.41,94,NULL);
+INSERT INTO "fresh" VALUES(2,1798779444875,'fail',2.92,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779444903,'pass',2.31,94,NULL);
+INSERT INTO "fresh" VALUES(2,1798779445137,'fail',3.0,0,'test exited with code 1');
+INSERT INTO "fresh" VALUES(1,1798779445152,'pass',1.97,95,NULL);
+CREATE TABLE hours (
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, probes INTEGER NOT NULL, failures INTEGER NOT NULL,
+        score_sum INTEGER NOT NULL, scored INTEGER NOT NULL, latencies BLOB NOT NULL,
+        PRIMARY KEY (skill, at)
+    ) WITHOUT ROWID;
+CREATE TABLE listings (source TEXT PRIMARY KEY, known TEXT NOT NULL);
+CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
+INSERT INTO "meta" VALUES('epoch',1);
+INSERT INTO "meta" VALUES('told','{"troubles":{"broken":{"status":"faulty","reason":"error","message":"test exited with code 1, 4 times in a row","since":1798779440400,"worsened":1798779440400,"last_onset":1798779440400,"last_well":1798779440333,"eased":null,"ending":null,"onsets":1,"is_flapping":false,"was_called_off":false,"changes":[],"root":null,"incident":1,"heard":{"oncall@example.com":["faulty",false]}}},"incidents":{"1":{"opened":1798779442313,"threads":{"oncall@example.com":{"first_mail":"skillwatch.cc43ba04855ab4df.1","last_mail_at":1798779442313,"causes":{"Some(Error) at test -e ../mended":1798779442313}}}}},"findings":{},"silences":[{"id":1,"patterns":["steady"],"until":"2127-12-27T04:57:25.277Z","comment":"kept","by":"operator"}],"last_incident":1,"last_silence":1,"last_digest":1798779441316}');
+CREATE TABLE outbox (id TEXT NOT NULL UNIQUE, mail TEXT NOT NULL);
+INSERT INTO "outbox" VALUES('skillwatch.cc43ba04855ab4df.1 oncall@example.com','{"id":"skillwatch.cc43ba04855ab4df.1","thread":null,"kind":"fault","at":1798779442314,"to":["oncall@example.com"],"recipient":"oncall@example.com","subject":"broken is faulty: error at test -e ../mended","text":"broken is faulty (error) at test -e ../mended.\ntest exited with code 1, 11 times in a row\n\nSince Fri 1 Jan 04:57:20 UTC (2 s).\nRouters leave it out.\n\nWhat to do: Look at the service''s log around that time, and at its latest release.\nTo see it for yourself:\n  skillwatch probe --daemon broken -c /etc/skillwatch/skillwatch.yaml\n\nLatest probes, oldest first (. passed, x failed):\n  broken  xxxxxxxxxxx\n\n-- \nskillwatch on old. For all skills: skillwatch status -c /etc/skillwatch/skillwatch.yaml\n","html":"<!DOCTYPE html>\n<html lang=\"en\">\n<head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width,initial-scale=1\"><title>broken is faulty: error at test -e ..&#x2f;mended</title></head>\n<body style=\"margin:0;padding:12px;background:#f6f7f9;color:#1f2328;font:15px/1.5 -apple-system,''Segoe UI'',Roboto,Helvetica,Arial,sans-serif\">\n<div style=\"max-width:640px;margin:0 auto;overflow-wrap:anywhere\">\n\n\n\n<div style=\"margin:0 0 16px;padding:16px;background:#ffffff;border:1px solid #d8dce0;border-top:4px solid #c62828;border-radius:6px\">\n<h2 style=\"margin:0 0 8px;font-size:18px;line-height:1.3;color:#c62828\">broken is faulty: error</h2>\n<div style=\"font-family:ui-monospace,Menlo,Consolas,monospace;font-size:13px;margin:4px 0 12px;padding:8px 10px;background:#f3f4f6;border-radius:4px\">test exited with code 1, 11 times in a row</div>\n\n<p style=\"margin:0 0 12px;color:#57606a;\">At test -e ..&#x2f;mended, since Fri 1 Jan 04:57:20 UTC (2 s).\nRouters leave it out.\n</p>\n<p style=\"margin:0 0 12px\"><b>What to do:</b> Look at the service&#x27;s log around that time, and at its latest release.</p>\n<b>To see it for yourself:</b>\n<div style=\"font-family:ui-monospace,Menlo,Consolas,monospace;font-size:13px;margin:4px 0 12px;padding:8px 10px;background:#f3f4f6;border-radius:4px\">skillwatch probe --daemon broken -c &#x2f;tmp&#x2f;old&#x2f;skillwatch.yaml</div>\n\n<p style=\"margin:0 0 4px;font-size:13px;color:#57606a;\">Latest probes, oldest first (&middot; passed, &times; failed)</p>\n<table role=\"presentation\" width=\"100%\" cellpadding=\"0\" cellspacing=\"0\" style=\"font-size:14px\">\n<tr><td style=\"padding:6px 0;border-top:1px solid #e6e8eb;vertical-align:top;\"><b>broken</b></td>\n<td align=\"right\" style=\"padding:6px 0;border-top:1px solid #e6e8eb;vertical-align:top;font-family:ui-monospace,Menlo,Consolas,monospace;font-size:13px;white-space:nowrap;font-weight:bold;color:#c62828\">&times;&times;&times;&times;&times;&times;&times;&times;&times;&times;&times;</td></tr>\n</table>\n\n</div>\n\n\n\n\n<p style=\"margin:0 4px;font-size:13px;color:#57606a;\">skillwatch on old. For all skills: <span style=\"font-family:ui-monospace,Menlo,Consolas,monospace;font-size:13px;\">skillwatch status -c &#x2f;tmp&#x2f;old&#x2f;skillwatch.yaml</span></p>\n</div>\n</body>\n</html>","json":null}');
+CREATE TABLE probes (
+        skill INTEGER NOT NULL, at INTEGER NOT NULL, outcome TEXT NOT NULL, latency_ms REAL, score INTEGER, message TEXT,
+        PRIMARY KEY (skill, at)
+    ) WITHOUT ROWID;
+CREATE TABLE runs (started INTEGER PRIMARY KEY, seen INTEGER NOT NULL);
+INSERT INTO "runs" VALUES(1798779440283,1798779444313);
+CREATE TABLE skills (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, state TEXT, learned TEXT);
+INSERT INTO "skills" VALUES(1,'steady','{"health":{"loss":{"has_passed":true,"is_faulty":false,"acute":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false},"chronic":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false},"failures":{"length":0,"since":0},"passes":{"length":20,"since":1798779440312},"rejections":0,"rate":0.025000000000000005,"weight":40.0,"recovered_at":null,"has_relapsed":false,"is_aimed":false},"latency":{"samples":"0000000000000000000000000000000000000000","offered":0,"centre":3.912023005428146,"spread":0.5,"previous":3.912023005428146,"slow":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false},"jitter":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false}},"window":[[1798779440312,2.680252],[1798779440650,1.848224],[1798779440899,2.707407],[1798779441149,2.961599],[1798779441400,2.764704],[1798779441650,2.845425],[1798779441900,2.663682],[1798779442150,2.84944],[1798779442400,2.195381],[1798779442650,2.245826],[1798779442899,2.183081],[1798779443150,2.342421],[1798779443399,2.270263],[1798779443649,2.154559],[1798779443900,2.347694],[1798779444150,2.341795],[1798779444400,2.988224],[1798779444650,2.410974],[1798779444900,2.311314],[1798779445150,1.965164]],"trend":{"passes":19.07790394507647,"failures":0.0,"first_size":2.8903717578961645,"recent_size":2.8903717578961645,"replies":10},"throttle":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false},"is_over_limit":false,"drift":null,"wants_confirmation":false,"last_failure":null,"obstacle":null,"fresh_until":1798779457902},"server_outage":null,"status":"normal","reason":null,"previous":"unknown","since":1798779440316,"subject":3283000930,"debt":0.0,"not_before":0,"last_started":1798779445150,"contract_drift":null,"traffic":{"routers":[],"minute_end":0,"minute_ms":0,"span_ms":0.0,"vouched_minutes":0,"alarm":0.0},"usage":{"today":[0.0,0.0],"yesterday":[0.0,0.0],"today_ms":0,"earlier":[],"has_yesterday":false,"unused_ms":0,"lifetime":[0.0,0.0]},"watch_list":[],"pitch":{"description":["",3820012610],"schemas":2168257467,"version":null},"shift":null,"trial":null}','{"guess":{"params":null,"look":0,"misses":0},"memory":{"version":null,"terms":"{\"output_schema\":{\"type\":\"object\"}}","files":null,"cases":{"6c0d3c0e":{"baseline":{"samples":10,"shape":{"/output":"object","/output/n":"number","/output/ok":"boolean"},"places":{"/output":{"seen":20,"lapses":0,"is_newcomer":false,"steady":null,"preview":""},"/output/n":{"seen":20,"lapses":0,"is_newcomer":false,"steady":1803989619,"preview":"1"},"/output/ok":{"seen":20,"lapses":0,"is_newcomer":false,"steady":3049169947,"preview":"true"}},"runs":[]}}},"step":null,"own_terms":217283393,"own_reading":2930497831,"announced":[[],[]],"differed_from_pin":false}}');
+INSERT INTO "skills" VALUES(2,'broken','{"health":{"loss":{"has_passed":false,"is_faulty":true,"acute":{"level":15.0,"is_flagged":false,"is_falling":false,"has_risen":true},"chronic":{"level":2.772588722239781,"is_flagged":false,"is_falling":false,"has_risen":true},"failures":{"length":22,"since":1798779440333},"passes":{"length":0,"since":0},"rejections":0,"rate":0.09523809523809523,"weight":21.0,"recovered_at":null,"has_relapsed":false,"is_aimed":false},"latency":{"samples":"","offered":0,"centre":0.0,"spread":0.0,"previous":null,"slow":{"level":0.0,"is_flagged":false,"is_falling":false,"has_risen":false},"jitter":{"level":0.0,"is_flagged":false,"is_falling":false,"has_risen":false}},"window":[[1798779440333,null],[1798779440355,null],[1798779440376,null],[1798779440398,null],[1798779440637,null],[1798779440904,null],[1798779441173,null],[1798779441440,null],[1798779441706,null],[1798779441973,null],[1798779442239,null],[1798779442504,null],[1798779442769,null],[1798779443033,null],[1798779443297,null],[1798779443559,null],[1798779443823,null],[1798779444085,null],[1798779444347,null],[1798779444610,null],[1798779444871,null],[1798779445133,null]],"trend":{"passes":0.0,"failures":0.0,"first_size":0.0,"recent_size":0.0,"replies":0},"throttle":{"level":0.0,"is_flagged":false,"is_falling":true,"has_risen":false},"is_over_limit":false,"drift":null,"wants_confirmation":false,"last_failure":{"reason":"error","message":"test exited with code 1"},"obstacle":null,"fresh_until":1798779457887},"server_outage":null,"status":"faulty","reason":"error","previous":"unknown","since":1798779440400,"subject":1416778368,"debt":1.6090222751222334,"not_before":0,"last_started":1798779445133,"contract_drift":null,"traffic":{"routers":[],"minute_end":0,"minute_ms":0,"span_ms":0.0,"vouched_minutes":0,"alarm":0.0},"usage":{"today":[0.0,0.0],"yesterday":[0.0,0.0],"today_ms":0,"earlier":[],"has_yesterday":false,"unused_ms":0,"lifetime":[0.0,0.0]},"watch_list":[],"pitch":{"description":["",3820012610],"schemas":2513148751,"version":null},"shift":null,"trial":null}','{"guess":{"params":null,"look":0,"misses":0},"memory":{"version":null,"terms":"{}","files":null,"cases":{},"step":null,"own_terms":4265912524,"own_reading":766277333,"announced":[[],[]],"differed_from_pin":false}}');
+CREATE INDEX events_of_skill ON events (skill, at);
+COMMIT;
