@@ -19,6 +19,8 @@ const HEARTBEAT_TTL_MS = 10_000;
 const TTL_ON_A_CLUSTER_MS = 30_000;
 /** Daemons beat every 2 s. */
 const QUIET_LIMIT_MS = 3000;
+/** By then every daemon has noticed a lost bucket, and beats again only once it has put back all that it knew. */
+const REFILL_WAIT_MS = 5000;
 const TIERS = { normal: 0, unknown: 1, degraded: 2, faulty: 3 };
 
 /** Skill status in memory, kept current for as long as `follow` runs. */
@@ -99,8 +101,8 @@ class SkillHealth {
       `${this.connection.info?.client_id} ${this.connection.info?.server_id} ${(await statuses.status()).streamInfo.created}`;
     const original = await identity();
     this.#ttlMs = (await nodes.status()).replicas > 1 ? TTL_ON_A_CLUSTER_MS : HEARTBEAT_TTL_MS;
-    // A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
-    const unconfirmed = new Set(this.#skillsByKey.keys());
+    // A lost bucket must not clear what is known.
+    const [unconfirmed, refilledAt] = [new Set(this.#skillsByKey.keys()), performance.now() + REFILL_WAIT_MS];
     const records = await statuses.watch();
     const readRecords = async () => {
       for await (const entry of records) {
@@ -120,7 +122,7 @@ class SkillHealth {
             seen: performance.now(),
           });
         if ((await identity().catch(() => "")) !== original) break;
-        if (entry.operation === "PUT" && entry.isUpdate) {
+        if (entry.operation === "PUT" && performance.now() > refilledAt) {
           for (const key of unconfirmed) this.#keep(key, undefined);
           unconfirmed.clear();
         }

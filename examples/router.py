@@ -22,6 +22,8 @@ from nats.js.kv import KeyValue
 HEARTBEAT_TTL_S = 10
 # After the loss of a NATS server the others hold elections, and no heartbeat gets through until those are over.
 TTL_ON_A_CLUSTER_S = 30
+# By then every daemon has noticed a lost bucket, and beats again only once it has put back all that it knew.
+REFILL_WAIT_S = 5
 TIERS = {"normal": 0, "unknown": 1, "degraded": 2, "faulty": 3}
 BATCH_WAIT_S = 0.2
 MOST_HELD = 20_000
@@ -82,8 +84,8 @@ class SkillHealth:
         nodes = await jetstream.key_value(f"{self.prefix}_nodes")
         info = (await statuses.status()).stream_info
         self.ttl_s = TTL_ON_A_CLUSTER_S if (info.config.num_replicas or 1) > 1 else HEARTBEAT_TTL_S
-        # A daemon beats once its records are written. Until then, a lost bucket must not clear what is known.
-        unconfirmed = set(self.skills_by_key)
+        # A lost bucket must not clear what is known.
+        unconfirmed, refilled_at = set(self.skills_by_key), time.monotonic() + REFILL_WAIT_S
         async with contextlib.AsyncExitStack() as stack:
             status_watch = await statuses.watchall()
             stack.push_async_callback(status_watch.stop)
@@ -102,7 +104,7 @@ class SkillHealth:
                     self._take_heartbeat(entry)
                     if (await statuses.status()).stream_info.created != info.created:
                         return
-                    while unconfirmed and entry.operation is None:
+                    while unconfirmed and entry.operation is None and time.monotonic() > refilled_at:
                         self._forget(unconfirmed.pop())
 
     async def _read_records(self, watch: KeyValue.KeyWatcher, unconfirmed: set[str]) -> None:

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 /// For every thread that compiles or runs one, as the main thread has by default.
 pub const STACK_BYTES: usize = 8 << 20;
 /// A rule can double a text at each step, and would use up the memory long before its time.
-const MOST_GROWTH_BYTES: u64 = 256 << 20;
+const MOST_GROWTH_BYTES: u64 = 96 << 20;
 const MEMORY_CHECKED_EVERY: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]

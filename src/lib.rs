@@ -16,6 +16,8 @@ pub mod cli;
 #[cfg(feature = "daemon")]
 pub mod daemon;
 #[cfg(feature = "daemon")]
+pub mod disk;
+#[cfg(feature = "daemon")]
 pub mod drift;
 #[cfg(feature = "daemon")]
 pub mod effort;

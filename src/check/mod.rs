@@ -19,7 +19,6 @@ pub use schema::type_of;
 use serde_json::Value;
 pub use tone::{Tone, prose_in, reason_in};
 
-use crate::effort;
 use crate::spec::{Case, Schema, Skill};
 use crate::wire::Reason;
 
@@ -28,13 +27,17 @@ pub fn open(skill: &Skill, reply: Reply) -> Result<Output, Fault> {
     reply.refuse_past(skill.max_reply)?;
     let mut output = Output::parse(reply)?;
     // A record whose own status is "error", as its server's schema describes it.
-    let is_record = |schema: &Schema| {
-        schema.property("id").is_some()
+    let may_be_record = |schema: &&Schema| {
+        skill.envelope
+            && skill.contract.describes_envelope
+            && schema.property("id").is_some()
             && schema.property("data").is_none()
-            && effort::bounded(|| schema.validator.is_valid(output.value())) == Some(true)
     };
-    if skill.envelope && !(skill.contract.describes_envelope && skill.contract.output.as_deref().is_some_and(is_record))
-    {
+    let is_record = match skill.contract.output.as_deref().filter(may_be_record) {
+        Some(schema) => schema::fits(schema, output.value())?,
+        None => false,
+    };
+    if skill.envelope && !is_record {
         if let Some(error) = envelope::error_in(output.value()) {
             return Err(Fault::refusal(Reason::Error, "the skill answered with an error").with_head(error));
         }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Fault, Redactor};
 use crate::effort;
 use crate::spec::Schema;
+use crate::spec::schema::children;
 use crate::wire::Reason;
 
 const MOST_SHOWN: usize = 3;
@@ -14,9 +15,16 @@ const MOST_SHOWN: usize = 3;
 /// The library finds every error before it gives the first, which for a long list takes hundreds of megabytes.
 const MOST_VALUES_SEARCHED: usize = 20_000;
 
+fn too_costly() -> Fault {
+    Fault::ours("its output schema takes too long to check; simplify its `$ref`s and patterns")
+}
+
+pub fn fits(schema: &Schema, output: &Value) -> Result<bool, Fault> {
+    effort::bounded(|| schema.validator.is_valid(output)).ok_or_else(too_costly)
+}
+
 pub fn verify(schema: &Schema, output: &Value, redactor: &Redactor) -> Result<(), Fault> {
-    let too_costly = || Fault::ours("its output schema takes too long to check; simplify its `$ref`s and patterns");
-    if effort::bounded(|| schema.validator.is_valid(output)).ok_or_else(too_costly)? {
+    if fits(schema, output)? {
         return Ok(());
     }
     let errors = effort::bounded(|| match count_values(output) {
@@ -35,9 +43,7 @@ pub fn verify(schema: &Schema, output: &Value, redactor: &Redactor) -> Result<()
 }
 
 fn count_values(value: &Value) -> usize {
-    let inner =
-        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|fields| fields.values()));
-    1 + inner.map(count_values).sum::<usize>()
+    1 + children(value).map(count_values).sum::<usize>()
 }
 
 fn describe(error: &ValidationError, schema: &Value, redactor: &Redactor) -> String {

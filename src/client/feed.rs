@@ -1,7 +1,7 @@
 //! Feeds a view from the two buckets, and starts over whenever a watch may have missed something.
 
 use std::convert::Infallible;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, kv};
 use tokio::sync::watch;
@@ -10,6 +10,9 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::View;
 use super::bucket::{AUDIT_PERIOD, Bucket, RETRY_WAIT, next_connect};
 use crate::wire::{Names, Record, decode_key};
+
+/// By then every daemon has noticed a lost bucket, and beats again only once it has put back all that it knew.
+const REFILL_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Feed {
     pub nats: async_nats::Client,
@@ -53,7 +56,7 @@ impl Feed {
             let entry = tokio::time::timeout(AUDIT_PERIOD, statuses.next()).await??;
             self.apply_status(&entry);
         }
-        let mut heartbeats = 0;
+        let began = Instant::now();
         loop {
             if nodes.caught_up {
                 self.loaded.send_replace(true);
@@ -63,9 +66,7 @@ impl Feed {
                 entry = statuses.next() => self.apply_status(&entry?),
                 entry = nodes.next() => {
                     self.apply_heartbeat(&entry?);
-                    // A daemon beats only once its records are written, so by now the bucket is complete.
-                    heartbeats += 1;
-                    if heartbeats == 2 {
+                    if began.elapsed() > REFILL_WAIT {
                         self.view.send_modify(View::drop_unconfirmed);
                     }
                 }

@@ -53,4 +53,20 @@ impl Core {
             _ => {}
         }
     }
+
+    pub fn exchange_counts_of_calls(&mut self) {
+        for (scope, calls) in self.prober.budget.spent() {
+            self.fleet.keep(&Kind::Calls.key_of(&scope, &self.node), calls);
+        }
+        self.sharing.counts_of_calls.retain(|(scope, node)| {
+            let calls = self.fleet.part(&Kind::Calls.key_of(scope, node)).filter(|_| !self.fleet.is_own_name(node));
+            let is_counted = calls.is_some();
+            self.prober.budget.set_spent_elsewhere(
+                scope.clone(),
+                node.clone(),
+                calls.map(|calls| calls.data).unwrap_or_default(),
+            );
+            is_counted
+        });
+    }
 }

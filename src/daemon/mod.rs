@@ -52,7 +52,7 @@ use crate::probe::{Budget, Calls, Prober};
 use crate::publish::{Report, link};
 use crate::registry::{Invalid, Registry};
 use crate::spec::{Http, Level};
-use crate::store::{Saved, Store, Write, blockage};
+use crate::store::{Saved, Store, Write};
 use crate::text::count;
 use crate::web;
 
@@ -183,7 +183,7 @@ impl Daemon {
         let web = tokio::net::TcpListener::bind(address).await;
         let web = web.with_context(|| format!("cannot listen on {address}; set `listen` to a free port"))?;
         let control = match control::listen(&daemon.state_dir) {
-            Err(error) if blockage(&daemon.state_dir).is_some() => {
+            Err(error) if crate::disk::blockage(&daemon.state_dir).is_some() => {
                 tracing::error!("{error:#}; until it can be, commands do not reach this daemon, though its page works");
                 None
             }
@@ -225,52 +225,52 @@ impl Daemon {
             }
             let deadline = self.core.next_deadline().map(|deadline| self.core.clock.instant_of(deadline));
             tokio::select! {
-                           Some(finished) = self.core.probes.join_next() => {
+                Some(finished) = self.core.probes.join_next() => {
                     self.core.finish(finished?);
                     while let Some(finished) = self.core.probes.try_join_next() {
                         self.core.finish(finished?);
                     }
                 }
-                           () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
-                           () = inbox.filled.notified() => self.core.await_reports(),
-                           _ = self.from_nats.1.recv_many(&mut heard, REPORTS_AT_ONCE) => self.core.hear(heard.drain(..)),
-                           () = delivered.notified() => self.core.share_alerts(false),
-                           // Until it knows which skills are its own, it would answer that there are none.
-                           Some(query) = self.queries.recv(), if is_announced => self.core.answer(query),
-                           _ = ticks.tick() => {
-                               if self.messaging.has_crashed() {
-                                   bail!(Crashed("the NATS publisher"));
-                               }
-                               self.core.tick();
-                               if loading.is_empty() && self.core.catalog.registry.take_change_of_imports() {
-                                   let registry = self.core.catalog.registry.clone();
-                                   loading.spawn_blocking(move || Loaded::Imports(registry.relinked().usable()));
-                               }
-                               notify(&[NotifyState::Watchdog]);
-                           }
-                           chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
-                               Chime::Second => {
-                                   self.core.engine.handle_calendar_tick(self.core.clock.now());
-                                   self.core.start_digest_if_due(self.core.clock.now());
-                               }
-                               Chime::FiveMinutes => self.core.store.write(Write::RollUp),
-                               Chime::Hour => {
-            self.core.prune_history();
-            self.core.share_alerts(true);
+                () = sleep_until(deadline.unwrap_or_else(tokio::time::Instant::now)), if deadline.is_some() => {}
+                () = inbox.filled.notified() => self.core.await_reports(),
+                _ = self.from_nats.1.recv_many(&mut heard, REPORTS_AT_ONCE) => self.core.hear(heard.drain(..)),
+                () = delivered.notified() => self.core.share_alerts(false),
+                // Until it knows which skills are its own, it would answer that there are none.
+                Some(query) = self.queries.recv(), if is_announced => self.core.answer(query),
+                _ = ticks.tick() => {
+                    if self.messaging.has_crashed() {
+                        bail!(Crashed("the NATS publisher"));
+                    }
+                    self.core.tick();
+                    if loading.is_empty() && self.core.catalog.registry.take_change_of_imports() {
+                        let registry = self.core.catalog.registry.clone();
+                        loading.spawn_blocking(move || Loaded::Imports(registry.relinked().usable()));
+                    }
+                    notify(&[NotifyState::Watchdog]);
+                }
+                chime = chimes.recv() => match chime.ok_or(Crashed("the cron scheduler"))? {
+                    Chime::Second => {
+                        self.core.engine.handle_calendar_tick(self.core.clock.now());
+                        self.core.start_digest_if_due(self.core.clock.now());
+                    }
+                    Chime::FiveMinutes => self.core.store.write(Write::RollUp),
+                    Chime::Hour => {
+                        self.core.prune_history();
+                        self.core.share_alerts(true);
+                    }
+                },
+                // A signal that comes during a reload waits for it, and then starts another.
+                _ = hangups.recv(), if is_announced && loading.is_empty() => {
+                    notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
+                    loading.spawn(load(self.config.clone()).map(Loaded::Everything));
+                }
+                Some(loaded) = loading.join_next() => match loaded? {
+                    Loaded::Everything(loaded) => self.reload(loaded).await,
+                    Loaded::Imports(loaded) => self.take_imports(loaded),
+                },
+                Some(ended) = self.services.join_next() => bail!(Crashed(ended.unwrap_or("a task"))),
+                () = stop.cancelled() => return Ok(()),
             }
-                           },
-                           // A signal that comes during a reload waits for it, and then starts another.
-                           _ = hangups.recv(), if is_announced && loading.is_empty() => {
-                               notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now()?]);
-                               loading.spawn(load(self.config.clone()).map(Loaded::Everything));
-                           }
-                           Some(loaded) = loading.join_next() => match loaded? {
-                               Loaded::Everything(loaded) => self.reload(loaded).await,
-                               Loaded::Imports(loaded) => self.take_imports(loaded),
-                           },
-                           Some(ended) = self.services.join_next() => bail!(Crashed(ended.unwrap_or("a task"))),
-                           () = stop.cancelled() => return Ok(()),
-                       }
         }
     }
 

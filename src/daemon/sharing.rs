@@ -10,7 +10,6 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::core::Core;
 use crate::engine::{Effect, Engine, State};
-use crate::fleet::parts::Kind;
 use crate::fleet::{Batch, Fleet, Identity, Notice, Standing};
 use crate::probe::{Learned, SharedLearning};
 use crate::publish::{Link, Report};
@@ -130,11 +129,13 @@ impl Core {
                     starts.sort_unstable();
                 }
                 Notice::RecordsWanted => refresh_records(&mut self.fleet, &self.engine, now),
-                Notice::Company => {
+                Notice::Company { was_solo } => {
                     self.take_up(now, std::mem::take(&mut starts));
                     self.carry_out_effects();
                     let epoch_of = |id: &Arc<str>| Some((id.clone(), self.engine.state(id)?.epoch()));
-                    self.fleet.begin_sharing(self.catalog.shared_plans().filter_map(|plan| epoch_of(&plan.id)));
+                    self.fleet.begin_sharing(
+                        self.catalog.shared_plans().filter(|_| was_solo).filter_map(|plan| epoch_of(&plan.id)),
+                    );
                     self.place_skills();
                 }
                 Notice::Start { skill, epoch, is_inherited } => starts.push((skill, epoch, is_inherited)),
@@ -255,19 +256,7 @@ impl Core {
         let unreplicated = self.sharing.link.unreplicated().filter(|_| self.fleet.has_peers);
         let unreplicated = unreplicated.map(|stream| format!("the NATS stream {stream} has fewer than three replicas"));
         self.set_trouble("replicas", unreplicated);
-        for (scope, calls) in self.prober.budget.spent() {
-            self.fleet.keep(&Kind::Calls.key_of(&scope, &self.node), calls);
-        }
-        self.sharing.counts_of_calls.retain(|(scope, node)| {
-            let calls = self.fleet.part(&Kind::Calls.key_of(scope, node)).filter(|_| !self.fleet.is_own_name(node));
-            let is_counted = calls.is_some();
-            self.prober.budget.set_spent_elsewhere(
-                scope.clone(),
-                node.clone(),
-                calls.map(|calls| calls.data).unwrap_or_default(),
-            );
-            is_counted
-        });
+        self.exchange_counts_of_calls();
         if self.fleet.is_sharing() {
             self.fleet.handle_trouble_count(self.report().troubles.len());
             self.stop_idle_servers();

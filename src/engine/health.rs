@@ -236,7 +236,9 @@ impl Health {
                 _ => last_failure.to_owned(),
             },
             (Some(Reason::Stale), Some(hold)) => format!("no recent evidence: {}", hold.message),
-            (Some(Reason::Stale), None) if self.failures_in_a_row() > 0 => format!("has not passed lately: {last_failure}"),
+            (Some(Reason::Stale), None) if self.failures_in_a_row() > 0 => {
+                format!("has not passed lately: {last_failure}")
+            }
             (Some(Reason::Stale), None) => "no recent evidence: its probes are overdue".to_owned(),
             (Some(Reason::Pending), _) if last_failure.is_empty() => "not probed yet".to_owned(),
             (Some(Reason::Pending), _) => format!("has not passed yet: {last_failure}"),

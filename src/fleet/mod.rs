@@ -108,7 +108,9 @@ pub enum Notice {
     /// Run every skill, as there is no other node.
     RunAll,
     /// There is another node: call [`Fleet::begin_sharing`] and [`Fleet::handle_skills`].
-    Company,
+    Company {
+        was_solo: bool,
+    },
     /// Pass in the current record of every skill that runs here.
     RecordsWanted,
     /// Run this skill. `is_inherited` if another node had it last, whose state is then the one to go on from.
@@ -384,8 +386,8 @@ impl Fleet {
             *kind == Kind::State || (*kind == Kind::Member && *name != self.node)
         };
         if !self.is_sharing() && body.is_some() && parts.as_ref().is_some_and(is_of_company) {
+            self.notices.push_back(Notice::Company { was_solo: self.is_solo() });
             self.company = Company::Found;
-            self.notices.push_back(Notice::Company);
         }
         match (parts, self.board.hear(key, *revision, body)) {
             (Some((Kind::Member, node, _)), change) => self.hear_beat(now, &node, entry, change.is_some()),

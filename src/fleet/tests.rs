@@ -109,7 +109,7 @@ impl World {
                     changed.extend(running.keys().cloned());
                 }
                 Notice::RecordsWanted => changed.extend(running.keys().cloned()),
-                Notice::Company => {
+                Notice::Company { .. } => {
                     fleet.begin_sharing(running.clone().into_iter());
                     fleet.handle_skills(self.plans.iter(), true);
                 }

@@ -14,14 +14,16 @@ const LARGE_BYTES: usize = 64 << 10;
 const QUICK: Limit = Limit::of_time(Duration::from_millis(5));
 const PATIENT: Limit = Limit::of_time(Duration::from_secs(2));
 
-/// A large reply takes up to a hundred times its size once it is read, so they take turns. So do slow checks.
+/// A large reply takes up to a hundred times its size once it is read, so they take turns.
 static LARGE_REPLIES: Semaphore = Semaphore::const_new(1);
-static SLOW_CHECKS: Semaphore = Semaphore::const_new(1);
+/// One piece of work at a time leaves the probes a core, and is not blamed for the memory that another takes.
+static ASIDE: Semaphore = Semaphore::const_new(1);
 
 /// Held while a large reply is in memory, but never across another call.
 pub type Turn = Option<SemaphorePermit<'static>>;
 
 async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let _alone = ASIDE.acquire().await;
     match tokio::task::spawn_blocking(|| effort::under(PATIENT, work)).await {
         Ok(done) => done,
         Err(error) => std::panic::resume_unwind(error.try_into_panic().unwrap_or_else(|_| Box::new(()))),
@@ -50,7 +52,6 @@ impl Prober {
         if let Some(verdict) = (!is_large(attempt)).then(quick).flatten() {
             return verdict;
         }
-        let _turn = if is_large(attempt) { None } else { SLOW_CHECKS.acquire().await.ok() };
         let owned = Box::new((skill.clone(), case.clone(), attempt.clone(), self.redactor.clone()));
         aside(move || judge(&owned.0, &owned.1, &owned.2, &owned.3)).await
     }

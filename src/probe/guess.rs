@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Attempt, Family, Prober};
-use crate::check::{self, Blame, Fault, Tone, prose_in, reason_in, type_of};
+use crate::check::{Blame, Fault, Tone, prose_in, reason_in, type_of};
 use crate::mock::{self, Clues, has_made_up_host};
 use crate::spec::{Case, Hold, Schemas, Skill};
 use crate::text::{short_hash, words};
@@ -80,7 +80,7 @@ impl Attempt {
     }
 
     /// With no baseline to go by, only the words of an answer can say whose fault it is.
-    fn read_closely(mut self, prober: &Prober, skill: &Skill) -> Self {
+    async fn read_closely(mut self, prober: &Prober, skill: &Skill) -> Self {
         let parts = skill.contract.input.as_ref().map(|schema| schema.parts()).unwrap_or_default();
         let names: Vec<_> = parts
             .iter()
@@ -101,9 +101,7 @@ impl Attempt {
             }
             // "Nothing found" for a made-up id need not look like a real answer.
             (Ok(output), Tone::Empty) if self.is_guess() => {
-                check::judge(skill, &Case::default(), &self.params, Ok(output), None, &prober.redactor)
-                    .err()
-                    .map(|fault| fault.blaming(Blame::Refusal))
+                prober.judge(skill, &Case::default(), &self).await.err().map(|fault| fault.blaming(Blame::Refusal))
             }
             (Err(fault), _) if fault.blame != Blame::Monitor && !self.is_guess() => {
                 let is_its_own = names.is_empty()
@@ -134,7 +132,7 @@ impl Search {
                 return;
             }
             if self.0.iter().all(|attempt| attempt.params != params) {
-                self.0.push(prober.attempt(skill, params, None).await.read_closely(prober, skill));
+                self.0.push(prober.attempt(skill, params, None).await.read_closely(prober, skill).await);
             }
         }
     }

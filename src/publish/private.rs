@@ -16,9 +16,9 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::disk::{blockage, until_blocked};
 use crate::probe::process::{Group, describe_exit};
 use crate::spec::{CommandCall, Nats};
-use crate::store::blockage;
 use crate::text::one_line;
 
 const PROGRAM: &str = "nats-server";
@@ -125,19 +125,6 @@ impl PrivateServer {
         Ok(Running { group, log, refuge })
     }
 
-    /// nats-server 2.9 then stops answering, and says nothing.
-    async fn until_disk_is_full(&self) {
-        let may_be_full = || {
-            rustix::fs::statvfs(&self.state_dir).is_ok_and(|disk| {
-                disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20
-                    || disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)
-            })
-        };
-        while !(may_be_full() && blockage(&self.state_dir).is_some()) {
-            sleep(Duration::from_secs(1)).await;
-        }
-    }
-
     /// Starts the server again whenever it ends, until `stop`.
     pub async fn supervise(self, first: Running, stop: CancellationToken) {
         let (mut running, mut backoff) = (Ok(first), POLL);
@@ -148,7 +135,8 @@ impl PrivateServer {
                     let failure = async {
                         tokio::select! {
                             said = log => said.unwrap_or_default(),
-                            () = self.until_disk_is_full(), if refuge.is_none() => "Its disk is full.".to_owned(),
+                            // nats-server 2.9 then stops answering, and says nothing.
+                            () = until_blocked(self.state_dir.clone()), if refuge.is_none() => "Its disk is full.".to_owned(),
                         }
                     };
                     let said = stop.run_until_cancelled(failure).await;

@@ -25,7 +25,7 @@ const HOLDS_SCHEMA: &[&str] = &[
     "unevaluatedProperties",
 ];
 const HOLDS_LIST: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
-const HOLDS_MAP: &[&str] = &["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
+pub(super) const HOLDS_MAP: &[&str] = &["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
 const TYPES: &[&str] = &["array", "boolean", "integer", "null", "number", "object", "string"];
 
 const PARAMS_LIMIT: Limit = Limit { steps: 20_000, time: Duration::from_millis(250) };
@@ -175,6 +175,11 @@ fn type_name(written: &str) -> String {
         other => other,
     }
     .to_owned()
+}
+
+/// The items of a list, or the values of an object.
+pub fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
 /// The schemas directly inside this one.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jsonschema::{Keyword, ValidationError};
 use serde_json::{Value, json};
 
-use super::schema::{resolve, subschemas_mut};
+use super::schema::{HOLDS_MAP, children, resolve};
 use crate::effort;
 
 /// Goes before whatever can make a validation take exponential time.
@@ -26,14 +26,23 @@ impl<'i> Keyword<'i> for Meter {
     }
 }
 
+/// Under unknown keys too, as a `$ref` may lead there.
 pub fn insert_meters(value: &mut Value) {
-    let Some(schema) = value.as_object_mut() else { return };
-    subschemas_mut(schema).into_iter().for_each(insert_meters);
+    let schema = match value {
+        Value::Object(schema) => schema,
+        list => return list.as_array_mut().into_iter().flatten().for_each(insert_meters),
+    };
+    for (key, inner) in schema.iter_mut().filter(|(key, _)| !matches!(key.as_str(), "const" | "enum")) {
+        match inner {
+            Value::Object(named) if HOLDS_MAP.contains(&key.as_str()) => named.values_mut().for_each(insert_meters),
+            inner => insert_meters(inner),
+        }
+    }
     // Only look-arounds and back-references make a regular expression backtrack.
     let backtracks = |pattern: &Value| pattern.as_str().is_some_and(|pattern| regex_syntax::parse(pattern).is_err());
     for key in ["$ref", "$dynamicRef", "pattern"] {
         if schema.get("allOf").is_none_or(Value::is_array)
-            && schema.get(key).is_some_and(|value| key != "pattern" || backtracks(value))
+            && schema.get(key).is_some_and(|value| value.is_string() && (key != "pattern" || backtracks(value)))
             && let Some(costly) = schema.remove(key)
             && let Value::Array(all) = schema.entry("allOf").or_insert(json!([]))
         {
@@ -48,13 +57,7 @@ pub fn has_long_chain(root: &Value) -> bool {
         if value.get("$ref").is_some() && chain_from(root, value, 0, &mut lengths) > LONGEST_CHAIN {
             return true;
         }
-        unvisited.extend(
-            value
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain(value.as_object().into_iter().flat_map(|fields| fields.values())),
-        );
+        unvisited.extend(children(value));
     }
     false
 }

@@ -88,7 +88,13 @@ impl Skill {
         let fingerprint = Fingerprint { cases: vec![0], expected: None, ignore: self.fingerprint.ignore.clone() };
         let workflow =
             self.workflow.as_deref().map(|workflow| Arc::new(Workflow { params: params.clone(), ..workflow.clone() }));
-        Self { plan: Arc::new(plan), workflow, cases: [Case::with(params)].into(), fingerprint: fingerprint.into(), ..self.clone() }
+        Self {
+            plan: Arc::new(plan),
+            workflow,
+            cases: [Case::with(params)].into(),
+            fingerprint: fingerprint.into(),
+            ..self.clone()
+        }
     }
 
     pub fn calls_a_probe(&self) -> usize {

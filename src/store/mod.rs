@@ -18,7 +18,6 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 pub use history::{EventRow, ProbeRow};
 pub use read::Saved;
-pub use rescue::blockage;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -53,7 +52,7 @@ impl Store {
     pub fn open(state_dir: &Path) -> anyhow::Result<(Self, Saved, JoinHandle<()>)> {
         let cannot_use = || format!("cannot use {} as `state_dir`", state_dir.display());
         DirBuilder::new().recursive(true).mode(0o750).create(state_dir).with_context(cannot_use)?;
-        let (lock, is_blocked) = (state_dir.join("lock"), blockage(state_dir).is_some());
+        let (lock, is_blocked) = (state_dir.join("lock"), crate::disk::blockage(state_dir).is_some());
         let lock = match File::create(&lock) {
             Err(_) if is_blocked => File::open(&lock).or_else(|_| File::open(state_dir)),
             created => created,

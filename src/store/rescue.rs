@@ -1,6 +1,5 @@
 //! A database that is damaged, or on a disk that takes no writes. Neither keeps the daemon from running.
 
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -10,36 +9,47 @@ use super::{Saved, format};
 
 /// What a daemon goes on from, as opposed to history.
 const STATE_TABLES: [&str; 5] = ["meta", "skills", "listings", "calls", "outbox"];
-/// SQLite needs about this much to open a database.
-const ROOM_BYTES: usize = 256 << 10;
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
     matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
-/// Why the folder takes no writes, if it is full or read-only. Other causes are for the user to mend before a start.
-pub fn blockage(folder: &Path) -> Option<ErrorKind> {
-    let kind = tempfile::tempfile_in(folder).and_then(|mut file| file.write_all(&vec![0; ROOM_BYTES])).err()?.kind();
-    matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::ReadOnlyFilesystem).then_some(kind)
-}
-
 /// Renames it, and gives a new one with what could still be read of the state.
 pub fn set_aside(path: &Path, damage: &anyhow::Error) -> anyhow::Result<Connection> {
+    if let Some(why) = path.parent().and_then(crate::disk::blockage) {
+        anyhow::bail!("it is damaged ({damage}), and no new one can be made ({why})");
+    }
     let aside = format!("{}.damaged-{}", path.display(), chrono::Utc::now().format("%Y%m%dT%H%M%S%.3f"));
     std::fs::rename(path, &aside)?;
     for ending in ["-wal", "-shm"] {
         let _ = std::fs::rename(format!("{}{ending}", path.display()), format!("{aside}{ending}"));
     }
     tracing::error!("the state database is damaged ({damage}); it is kept as {aside}, and a new one is started");
-    let db = format::open(path)?;
-    if db.execute("ATTACH ? AS damaged", [uri(aside.as_ref(), "mode=ro")]).is_ok() {
-        for table in STATE_TABLES {
-            let _ = db.execute(&format!("INSERT INTO main.{table} SELECT * FROM damaged.{table}"), []);
+    let mut db = format::open(path)?;
+    if let Ok(damaged) = Connection::open_with_flags(&aside, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+        let transaction = db.transaction()?;
+        // From both ends, as reading stops at a bad page.
+        for (table, order) in STATE_TABLES.into_iter().flat_map(|table| [(table, "ASC"), (table, "DESC")]) {
+            let _ = copy_rows(&damaged, &transaction, table, order);
         }
-        db.execute("DETACH damaged", [])?;
+        transaction.commit()?;
     }
     Ok(db)
+}
+
+fn copy_rows(from: &Connection, to: &Connection, table: &str, order: &str) -> rusqlite::Result<()> {
+    let key = if table == "meta" { "key" } else { "rowid" };
+    let mut select = from.prepare(&format!("SELECT * FROM {table} ORDER BY {key} {order}"))?;
+    let columns = select.column_count();
+    let mut insert =
+        to.prepare(&format!("INSERT OR IGNORE INTO {table} VALUES ({})", vec!["?"; columns].join(", ")))?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let values = (0..columns).map(|column| row.get::<_, rusqlite::types::Value>(column));
+        insert.execute(rusqlite::params_from_iter(values.collect::<Result<Vec<_>, _>>()?))?;
+    }
+    Ok(())
 }
 
 /// Without writing a byte. The second way leaves out the write-ahead log, which cannot always be read like that.

@@ -13,8 +13,8 @@ fn capped(project: &Project, arguments: &[&str]) -> Command {
 
 /// Each step doubles the work of the one below.
 fn doubling(steps: usize, leaf: &Value) -> Value {
-    let step = |n: usize| (format!("d{n}"), json!({"anyOf": vec![json!({"$ref": format!("#/$defs/d{}", n + 1)}); 2]}));
-    json!({"$defs": (0..steps).map(step).chain([(format!("d{steps}"), leaf.clone())]).collect::<Value>(), "$ref": "#/$defs/d0"})
+    let step = |n: usize| (format!("d{n}"), json!({"anyOf": vec![json!({"$ref": format!("#/parts/d{}", n + 1)}); 2]}));
+    json!({"parts": (0..steps).map(step).chain([(format!("d{steps}"), leaf.clone())]).collect::<Value>(), "$ref": "#/parts/d0"})
 }
 
 /// Each with the verdict, and a part of the message.
