@@ -1,5 +1,6 @@
 //! How one case has behaved, learned from its probes. A departure is kept out of it until it proves to be passing.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use litemap::LiteMap;
@@ -137,13 +138,16 @@ impl Baseline {
         self.shape.widen(&new, &withheld);
         self.shape.find_keyed_objects();
         self.places.retain(|path, _| self.shape.0.contains_key(path));
-        let masker = Masker::new(output, now);
+        // Only a place that is seen for the first time needs it.
+        let masker = LazyCell::new(|| Masker::new(output, now));
         for path in new.0.keys().filter(|path| self.shape.0.contains_key(*path) && !withheld.contains(path.as_str())) {
             let place = self
                 .places
                 .entry(path.clone())
                 .or_insert_with(|| Place { is_newcomer: self.samples > 0, ..Place::default() });
-            outcome.absorbed.extend(place.observe(path, values.get(path.as_str()).map_or(&[], Vec::as_slice), masker));
+            outcome
+                .absorbed
+                .extend(place.observe(path, values.get(path.as_str()).map_or(&[], Vec::as_slice), || *masker));
         }
         self.samples = self.samples.saturating_add(u32::from(!is_unsettled));
         self.was_whole = self.runs.is_empty() && self.shape == new;
@@ -188,12 +192,12 @@ impl Place {
     }
 
     /// A value is reported the first time it moves. From then on it is live data.
-    fn observe(&mut self, path: &str, values: &[&Value], masker: Masker) -> Option<Change> {
+    fn observe(&mut self, path: &str, values: &[&Value], masker: impl Fn() -> Masker) -> Option<Change> {
         let is_first = self.seen == 0;
         self.seen = self.seen.saturating_add(1);
         let name = path[ROOT.len()..].rsplit('/').find(|name| *name != "*").unwrap_or_default();
         if values.is_empty()
-            || (is_first && masker.why_masked(name, values[0]).is_some())
+            || (is_first && masker().why_masked(name, values[0]).is_some())
             || (!is_first && self.steady.is_none())
         {
             return None;

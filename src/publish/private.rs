@@ -75,7 +75,7 @@ impl PrivateServer {
         file.and_then(|mut file| file.write_all(self.config.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
         // Go lets its heap double between collections otherwise, and the buckets are in it.
-        let env = BTreeMap::from([("GOGC".into(), "25".into())]);
+        let env = BTreeMap::from([("GOGC".into(), "10".into())]);
         let argv = vec![self.program.to_string_lossy().into(), "-c".into(), "nats.conf".into()];
         Ok((CommandCall { argv, env, folder }, refuge))
     }
