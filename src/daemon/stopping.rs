@@ -33,6 +33,8 @@ impl Daemon {
         self.core.save_states(usize::MAX);
         self.core.post(&[]);
         self.go_on(GOODBYE_GRACE, |core| !core.fleet.is_current() || core.fleet.is_flushed()).await;
+        // That the others have heard of its last mail is to be stored too.
+        self.core.post(&[]);
         self.core.fleet.say_goodbye();
         self.go_on(GOODBYE_GRACE, |core| !core.fleet.is_current() || core.fleet.is_flushed()).await;
         self.services.shutdown().await;

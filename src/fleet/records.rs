@@ -69,8 +69,12 @@ impl Fleet {
 
     pub(super) fn hear_record(&mut self, key: &str, Change { before, is_own }: Change) {
         self.sweep(key, &[]);
-        let Some(skill) = decode_key(key).filter(|_| self.is_sharing()).map(Arc::<str>::from) else { return };
+        let Some(skill) = decode_key(key).filter(|_| !self.is_solo()).map(Arc::<str>::from) else { return };
         let record = self.record(&skill);
+        // A newcomer reads the records before it knows that it has company.
+        if !self.is_sharing() && record.as_ref().is_none_or(|record| record.node == self.node) {
+            return;
+        }
         match &record {
             Some(record) if record.status >= Status::Degraded => self.troubled.insert(skill.clone()),
             _ => self.troubled.remove(&skill),

@@ -75,6 +75,7 @@ async fn a_baseline_outlives_its_node_and_any_node_answers_for_all() {
     let (skill, elsewhere) = (one_of(&first, "c", ""), one_of(&first, "b", ""));
     http.until_called_again(&skill, 12).await;
 
+    assert_eq!(daemons[2].history(&skill).await, ["normal"], "a newcomer knows the status that it took over");
     assert_has(projects[0].run(&["status"]).await.stdout, "skills are shared by a (");
     let report = projects[0].run(&["status", "--json", &elsewhere]).await.json();
     assert!(report["skills"][0]["metrics"]["samples"].as_u64() > Some(5), "{report}");
