@@ -103,10 +103,14 @@ impl Policy {
         if self.told.shared.get(skill).and_then(|shared| shared.case.as_ref()) == case.as_ref() {
             return false;
         }
-        let is_up_to_date = self.told.case(skill) == case;
+        let own = self.told.case(skill);
+        // A message or a status that has moved on since is no letter.
+        let knows_of_letters =
+            own.as_ref().map(|own| &own.trouble.heard) == case.as_ref().map(|case| &case.trouble.heard);
+        let is_up_to_date = own == case;
         let shared = self.told.shared.entry(skill.to_owned()).or_default();
         (shared.case, self.is_unsaved) = (case, true);
-        shared.is_behind &= !is_up_to_date;
+        shared.is_behind &= !knows_of_letters;
         shared.is_taken = shared.is_behind || is_up_to_date || (is_own && shared.is_taken);
         !shared.is_taken
     }

@@ -38,7 +38,8 @@ async fn a_sender_that_returns_does_not_repeat_a_recovery_and_one_that_cannot_ma
         .map(|(name, alerts)| node(name, &skills, json!({"nats": {"url": nats.url()}, "alerts": alerts})));
     let mut daemons = start_all(&projects).await;
     http.answer("s0", 500, json!({}));
-    smtp.until_mail(1).await;
+    daemons[0].until_it_says("alerted").await;
+    http.until_called_again("s0", 4).await;
     daemons.remove(0).stop().await;
     http.mend("s0");
     smtp.until_mail(2).await;
