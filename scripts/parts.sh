@@ -182,3 +182,16 @@ need_gitea() {
     micromamba create --quiet --yes --root-prefix "$parts/micromamba" --prefix "$parts/gitea" \
         --override-channels --channel conda-forge gitea=1.25.5 >&2
 }
+
+# The model all-MiniLM-L6-v2 under minilm/, and embeddings/bin/python to run it with.
+need_embedding_model() {
+    need_python
+    need_venv embeddings onnxruntime==1.32.0 tokenizers==1.0.1 huggingface_hub==2.9.0 numpy==2.4.6
+    [ -f "$parts/minilm/onnx/model.onnx" ] && return
+    echo "Downloading all-MiniLM-L6-v2" >&2
+    "$parts/embeddings/bin/python" -c '
+import sys
+from huggingface_hub import hf_hub_download
+for name in ["tokenizer.json", "onnx/model.onnx"]:
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", name, local_dir=sys.argv[1])' "$parts/minilm"
+}

@@ -6,7 +6,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -48,11 +48,39 @@ pub(crate) async fn wait_until_unwritable(folder: PathBuf) {
 
 /// The folder for what skillwatch keeps for the user, whichever config is in use.
 pub(crate) fn user_state_folder() -> Option<PathBuf> {
-    let state_home = std::env::var_os("XDG_STATE_HOME")
+    user_folder("XDG_STATE_HOME", ".local/state")
+}
+
+/// The same for what can be fetched again.
+pub(crate) fn user_cache_folder() -> Option<PathBuf> {
+    user_folder("XDG_CACHE_HOME", ".cache")
+}
+
+fn user_folder(variable: &str, default_in_home: &str) -> Option<PathBuf> {
+    let base = std::env::var_os(variable)
         .map(PathBuf::from)
         .filter(|path| path.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
-    Some(state_home.join("skillwatch"))
+        .or_else(|| Some(std::env::home_dir()?.join(default_in_home)))?;
+    Some(base.join("skillwatch"))
+}
+
+/// Makes the folder of `path`, and any above it that are missing, for this user alone.
+pub(crate) fn create_private_parent(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().ok_or(ErrorKind::NotFound)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    Ok(folder)
+}
+
+/// Replaces a file of skillwatch's own in one step, with one that only this user can read.
+pub(crate) fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(create_private_parent(path)?)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
 }
 
 /// Replaces a file with `text` in one step, unless it no longer holds `old_text`. It keeps its owner

@@ -44,6 +44,8 @@ mod disk;
 #[cfg(feature = "daemon")]
 mod drift;
 #[cfg(feature = "daemon")]
+mod embeddings;
+#[cfg(feature = "daemon")]
 mod fleet;
 #[cfg(feature = "daemon")]
 mod gateway;
@@ -59,6 +61,8 @@ mod publish;
 mod registry;
 #[cfg(feature = "daemon")]
 mod schemas;
+#[cfg(feature = "daemon")]
+mod search;
 #[cfg(feature = "daemon")]
 mod store;
 #[cfg(feature = "daemon")]

@@ -7,6 +7,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Map, Value, json};
 
+use crate::config::manifest::HINT_KEYS;
 use crate::config::{Manifest, Settings};
 use crate::wire::{DriftEvent, Heartbeat, Record, Report};
 
@@ -106,7 +107,11 @@ fn of_file<T: JsonSchema>() -> Schema {
     let mut schema = generate::<T>(drop_rust_formats).to_value();
     match_file_reader(&mut schema);
     // Any other key of a manifest is kept as metadata.
-    schema["definitions"]["Manifest"]["additionalProperties"] = true.into();
+    let manifest = &mut schema["definitions"]["Manifest"];
+    manifest["additionalProperties"] = true.into();
+    for (key, description) in HINT_KEYS {
+        manifest["properties"][key] = json!({"description": description});
+    }
     schema.try_into().unwrap_or_default()
 }
 

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::{
-    gateway, history, init, login, logs, params, pin, probe, silence, status, validate, watch,
+    gateway, history, init, login, logs, params, pin, probe, search, silence, status, validate,
+    watch,
 };
 use crate::schemas::PublishedSchema;
 use crate::transport::reaper;
@@ -115,6 +116,16 @@ pub(crate) enum Command {
   skillwatch gateway --from .mcp.json         # serve a client's servers, with no config
   skillwatch gateway --listen 127.0.0.1:9471  # serve HTTP at /mcp")]
     Gateway(gateway::GatewayOptions),
+
+    /// Find the skills that fit a request, or test where requests go
+    ///
+    /// It needs no daemon, and calls no skill. If a daemon is running, faulty skills are left out.
+    /// The exit code is 1 if a case of --test misses.
+    #[command(after_long_help = "Examples:
+  skillwatch search where is my parcel
+  skillwatch search --from .mcp.json take a screenshot
+  skillwatch search --test routing-tests.yaml --junit routing.xml")]
+    Search(search::SearchOptions),
 
     /// Show the current status of each skill, from the running daemon
     #[command(after_long_help = "Examples:

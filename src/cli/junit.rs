@@ -1,4 +1,4 @@
-//! Writes probe results as JUnit XML, which CI services display. Each skill is one test case.
+//! Writes results as JUnit XML, which CI services display.
 //!
 //! This only formats results, and has no say in the exit code.
 
@@ -6,10 +6,39 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use anyhow::Context;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use crate::model::{Outcome, ProbeResult};
+
+/// One probed skill, or one routing test. Its texts must be free of control characters.
+pub(crate) struct TestCase {
+    pub name: String,
+    pub seconds: f64,
+    pub outcome: Outcome,
+    /// The kind of failure, in a word.
+    pub kind: String,
+    pub message: String,
+    /// The lines that follow the message.
+    pub details: Vec<String>,
+}
+
+impl From<&ProbeResult> for TestCase {
+    fn from(result: &ProbeResult) -> Self {
+        let changes = result.changes.iter();
+        Self {
+            name: result.skill.to_string(),
+            seconds: result.latency_ms.unwrap_or_default() / 1e3,
+            outcome: result.outcome,
+            kind: result.reason.map(|it| it.to_string()).unwrap_or_default(),
+            message: result.message.clone(),
+            details: changes
+                .map(|it| format!("{} {}: {}", it.severity, it.path, it.message))
+                .collect(),
+        }
+    }
+}
 
 /// The child element that marks a test case with this outcome. A case that passed has none.
 fn element_for(outcome: Outcome) -> Option<&'static str> {
@@ -22,7 +51,12 @@ fn element_for(outcome: Outcome) -> Option<&'static str> {
 }
 
 /// Writes the report to `path`, and creates its folder if that is missing.
-pub(crate) fn write(path: &Path, results: &[ProbeResult]) -> io::Result<()> {
+pub(crate) fn write(path: &Path, cases: impl Iterator<Item = TestCase>) -> anyhow::Result<()> {
+    write_file(path, &Vec::from_iter(cases))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_file(path: &Path, results: &[TestCase]) -> io::Result<()> {
     std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
     let mut xml = Writer::new_with_indent(BufWriter::new(File::create(path)?), b' ', 2);
     let count = |element| {
@@ -60,28 +94,24 @@ pub(crate) fn write(path: &Path, results: &[ProbeResult]) -> io::Result<()> {
     xml.into_inner().flush()
 }
 
-fn write_case(xml: &mut Writer<impl Write>, result: &ProbeResult) -> io::Result<()> {
-    let seconds = format!("{:.3}", result.latency_ms.unwrap_or_default() / 1e3);
+fn write_case(xml: &mut Writer<impl Write>, result: &TestCase) -> io::Result<()> {
+    let seconds = format!("{:.3}", result.seconds);
     let case = xml.create_element("testcase").with_attributes([
         ("classname", "skillwatch"),
-        ("name", &result.skill),
+        ("name", &result.name),
         ("time", &seconds),
     ]);
     let Some(element) = element_for(result.outcome) else {
         case.write_empty()?;
         return Ok(());
     };
-    let reason = result
-        .reason
-        .map(|reason| reason.to_string())
-        .unwrap_or_default();
     let mut text = result.message.clone();
-    for change in &result.changes {
-        text += &format!("\n{} {}: {}", change.severity, change.path, change.message);
+    for line in &result.details {
+        text += &format!("\n{line}");
     }
     case.write_inner_content(|xml| {
         xml.create_element(element)
-            .with_attributes([("type", &*reason), ("message", &result.message)])
+            .with_attributes([("type", &*result.kind), ("message", &result.message)])
             .write_text_content(BytesText::new(&text))?;
         Ok(())
     })?;

@@ -26,6 +26,7 @@ mod probe;
 mod probe_report;
 mod remote;
 mod runner;
+mod search;
 mod signals;
 mod silence;
 mod status;
@@ -104,6 +105,7 @@ async fn run(cli: Cli) -> anyhow::Result<Exit> {
             Ok(Exit::Success)
         }
         Command::Gateway(options) => gateway::run(&config, &options).await,
+        Command::Search(options) => search::run(&config, &options).await,
         Command::Status(options) => status::run(&config, &options).await,
         Command::History(options) => history::run(&config, options).await,
         Command::Watch(options) => watch::run(&config, &options).await,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use clap::Args;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -145,7 +145,7 @@ fn report(
         probe_report::print(results, options.detail(), started.elapsed());
     }
     if let Some(path) = &options.junit {
-        junit::write(path, results).with_context(|| format!("cannot write {}", path.display()))?;
+        junit::write(path, results.iter().map(junit::TestCase::from))?;
     }
     Ok(exit_for(results))
 }

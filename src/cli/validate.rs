@@ -14,12 +14,12 @@ use serde_json::json;
 use super::call_estimate::{self, CallEstimate};
 use super::exit::Exit;
 use super::style::{self, paint, print_json};
-use crate::config::manifest::lint::{SkillDescription, lint_descriptions};
 use crate::config::{Problem, ProblemLevel, Problems, SkillSource};
 use crate::model::{Cadence, FileLine, Skill, Timestamp};
 use crate::registry::{KnownTools, Registry, read_local_listing};
+use crate::search::{self, SearchDocument, SearchIndex};
 use crate::text::count;
-use crate::wire::{Lifecycle, Reason};
+use crate::wire::Reason;
 
 /// How many pieces of advice are printed without `--strict`.
 const MAX_ADVICE_SHOWN: usize = 10;
@@ -208,19 +208,16 @@ fn note_uncalled_skills(skills: &[Arc<Skill>], problems: &mut Problems) {
 /// Lints the descriptions of the skills that routers choose among.
 fn advise_on_descriptions(registry: &Registry, skills: &[Arc<Skill>]) -> Problems {
     let linted: Vec<_> = skills.iter().filter(|skill| is_linted(skill)).collect();
-    let descriptions: Vec<_> = linted
+    let documents = linted
         .iter()
-        .map(|skill| SkillDescription {
-            id: &skill.plan.id,
-            description: skill.contract.description.as_deref().unwrap_or_default(),
-        })
-        .collect();
+        .map(|skill| SearchDocument::of(skill, &registry.redactor));
+    let index = SearchIndex::build(documents.collect());
     let mut advice = Problems::default();
-    for advised in lint_descriptions(&descriptions) {
+    for advised in search::advise(&index) {
         let message = registry.redactor.diagnostic(&advised.message);
         advice.add(
             ProblemLevel::Advice,
-            linted[advised.skill_index].place.clone(),
+            linted[advised.position].place.clone(),
             message,
         );
     }
@@ -228,13 +225,13 @@ fn advise_on_descriptions(registry: &Registry, skills: &[Arc<Skill>]) -> Problem
     advice
 }
 
-/// Routers never pick a disabled skill or a workflow, and a skill that waits for its source's list
-/// may get its description from there.
+/// A workflow is often only a test, and a skill that waits for its source's list may get its
+/// description from there.
 fn is_linted(skill: &Skill) -> bool {
     let hold = skill.plan.hold.as_ref();
     let awaits_description = hold.is_some_and(|hold| hold.reason == Reason::Pending)
         && skill.contract.description.is_none();
-    skill.plan.lifecycle != Lifecycle::Disabled && skill.workflow.is_none() && !awaits_description
+    search::is_offered(skill) && skill.workflow.is_none() && !awaits_description
 }
 
 /// Reads a source that is made of local files, adds its mistakes to `problems`, and returns its

@@ -7,7 +7,7 @@
 //! - `edit`: changes a value in a YAML or JSON text, and keeps its comments.
 //! - `manifest`: the keys that describe one skill, and the probe files that hold them.
 //! - `source` and `tool_filter`: something that lists skills, such as an MCP server.
-//! - `settings`: skillwatch.yaml.
+//! - `settings`: skillwatch.yaml. `routing_tests`: the file that `search.tests` names.
 //! - `import`: other tools' formats: MCP client configs, OpenAPI, registries and SKILL.md.
 //! - `build`: joins all of these into a [`Skill`](crate::model::Skill).
 //!
@@ -20,6 +20,7 @@ mod edit;
 pub mod import;
 pub mod manifest;
 mod problem;
+mod routing_tests;
 mod scalars;
 mod settings;
 mod source;
@@ -33,12 +34,13 @@ pub use import::clients::CLAUDE_STATE;
 pub use import::risk::{Doubt, is_destination, judge_unmarked};
 pub use manifest::{IdentifiedManifest, LocatedManifest, Manifest, McpToolRef, ProbeFiles};
 pub use problem::{Problem, ProblemLevel, Problems};
+pub use routing_tests::parse_routing_tests;
 pub use scalars::HumanDuration;
 pub use settings::{
     AlertSettings, AlertSeverity, ClientConfigRef, Concurrency, ConnectivityTarget,
     GatewaySettings, HeartbeatSettings, HeloName, HttpSettings, NatsSettings, Receiver, Retention,
-    SYSTEM_CONFIG, Sampling, Settings, SmtpOAuth, SmtpSettings, SmtpTls, ToolNaming, WatchLimits,
-    Webhook, WebhookFormat,
+    SYSTEM_CONFIG, Sampling, SearchSettings, Settings, SmtpOAuth, SmtpSettings, SmtpTls,
+    ToolListing, ToolNaming, WatchLimits, Webhook, WebhookFormat,
 };
 pub use source::{DocumentLocation, McpEndpoint, ServerOverride, SkillSource, SourceOrigin};
 pub use yaml::{Environment, parse_data};

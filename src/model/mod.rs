@@ -22,6 +22,7 @@ mod observation;
 mod param_layout;
 mod plan;
 mod probe_result;
+mod routing;
 mod rule;
 pub mod schema;
 mod secrets;
@@ -55,6 +56,7 @@ pub use param_layout::{
 };
 pub use plan::{Cadence, Hold, Plan, PlanRole, Rollout, StepDependency};
 pub use probe_result::{ProbeResult, Verbosity};
+pub use routing::{RoutingCase, RoutingHints, query_error};
 pub use rule::{Rule, RuleExpressions};
 pub use schema::{FormatPolicy, Schema, SchemaCache};
 pub use secrets::{CREDENTIAL_QUALIFIERS, REDACTED, Secrets, is_credential_field, is_secret_name};

@@ -46,6 +46,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The id of the skill that this is another version of, if it is not the one in service.
+    pub fn version_in_service(&self) -> Option<&str> {
+        if let Some(rollout) = &self.rollout {
+            return Some(&rollout.active_id);
+        }
+        self.id
+            .strip_suffix(self.version.as_deref()?)?
+            .strip_suffix('@')
+    }
+
     /// The plan of a read-only skill with default limits, probed at this interval.
     pub fn every(id: &str, interval: Duration) -> Self {
         Self {

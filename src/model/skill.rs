@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 use super::workflow::Workflow;
 use super::{
-    Cadence, Call, ConfigHint, DAY, DriftRules, FileLine, FingerprintSpec, Plan, ProbeCase, Rule,
-    Schema, Timestamp,
+    Cadence, Call, ConfigHint, DAY, DriftRules, FileLine, FingerprintSpec, Plan, ProbeCase,
+    RoutingHints, Rule, Schema, Timestamp,
 };
 use crate::text::is_unprintable;
 use crate::wire::Reason;
@@ -59,6 +59,7 @@ pub struct Skill {
     pub depends_on: Vec<String>,
     /// The skills that the gateway may call in its place.
     pub fallbacks: Box<[String]>,
+    pub hints: Option<Arc<RoutingHints>>,
     /// Its listing suggests that it hands out secrets, or a stream or a download, and the user has
     /// not vouched for it. This is not worked out for an MCP tool.
     pub is_risky_to_read: bool,

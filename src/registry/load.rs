@@ -17,7 +17,7 @@ use super::problems::{
     InvalidConfig, RedactedProblems, place_of_setting, redact_problems, report_unreadable,
 };
 use super::snapshot::{FileSnapshot, SecretReader, SecretTexts, SourceText};
-use super::{McpProbe, Registry, cycles, fallbacks, templates, workflows};
+use super::{McpProbe, Registry, cycles, fallbacks, read_routing_tests, templates, workflows};
 use crate::config::{
     Environment, IdentifiedManifest, LocatedManifest, McpToolRef, ParseContext, Problems, Settings,
     SkillBuilder,
@@ -78,7 +78,14 @@ impl Registry {
         let snapshot = reader.finish(config, sources, previous, &mut context.secrets);
         let lock_path = path.with_file_name(LockFile::FILE_NAME);
         let lock = read_lock(&lock_path, &mut context.problems);
+        let tests = settings
+            .search
+            .tests
+            .as_ref()
+            .filter(|_| settings.require("search.tests").is_ok());
+        let routing_tests = tests.map(|path| read_routing_tests(path, &mut context.problems));
         Self {
+            routing_tests: routing_tests.unwrap_or_default().into(),
             lock: Arc::new(lock),
             snapshot: Arc::new(snapshot),
             ..Self::assemble(settings, probe_files, context)
@@ -119,6 +126,7 @@ impl Registry {
         let snapshot = reader.finish(config, sources, &self.snapshot, &mut context.secrets);
         let mut registry = Self {
             lock: self.lock.clone(),
+            routing_tests: self.routing_tests.clone(),
             snapshot: Arc::new(snapshot),
             ..Self::assemble(settings, probe_files, context)
         };
@@ -213,6 +221,7 @@ impl Registry {
             sources: Vec::new(),
             redactor: Arc::default(),
             lock: Arc::default(),
+            routing_tests: Arc::default(),
             problems: Problems::default(),
             snapshot: Arc::default(),
             secrets: Arc::default(),

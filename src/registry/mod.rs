@@ -21,6 +21,7 @@ mod load;
 mod logins;
 mod probe_files;
 mod problems;
+mod routing_tests;
 mod select;
 mod skill_folder;
 mod snapshot;
@@ -37,7 +38,7 @@ use crate::config::{
     LocatedManifest, ParseContext, Problems, Settings, SkillBuilder, SkillSource, SourceOrigin,
 };
 use crate::drift::LockFile;
-use crate::model::{Secrets, Skill};
+use crate::model::{RoutingCase, Secrets, Skill};
 use crate::probe::{ConnectivityCheck, Prober, SupervisedMcpServer};
 pub(crate) use imports::WatchedFiles;
 
@@ -45,6 +46,7 @@ pub(crate) use known::KnownTools;
 pub(crate) use listing::{fetch_listing, read_local_listing};
 pub(crate) use load::load_settings;
 pub(crate) use problems::{InvalidConfig, RedactedProblems, redact_problems};
+pub(crate) use routing_tests::read_routing_tests;
 pub(crate) use select::select_skills;
 pub(crate) use snapshot::{FileSnapshot, SecretChanges, SecretTexts};
 pub(crate) use source_skills::SourceSkills;
@@ -62,6 +64,8 @@ pub(crate) struct Registry {
     pub redactor: Arc<Redactor>,
     /// The contracts and outputs that the user has pinned.
     pub lock: Arc<LockFile>,
+    /// The cases of `search.tests`.
+    pub routing_tests: Arc<[RoutingCase]>,
     /// What is wrong with the files, redacted and sorted by file and line.
     pub problems: Problems,
     /// What the config, the probe files and their `${file:…}` held.

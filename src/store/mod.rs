@@ -27,6 +27,7 @@ use futures_util::future::BoxFuture;
 pub(crate) use history::EventRow;
 use queue::WriteQueue;
 pub(crate) use read::StoredState;
+pub(crate) use recovery::is_corruption;
 use rusqlite::Connection;
 use tokio::task::JoinHandle;
 

@@ -15,7 +15,7 @@ use crate::disk;
 const STATE_TABLES: [&str; 5] = ["meta", "skills", "listings", "calls", "outbox"];
 
 /// Whether SQLite found the file to be corrupt, as opposed to failing to read or write it.
-pub(super) fn is_corruption(error: &anyhow::Error) -> bool {
+pub(crate) fn is_corruption(error: &anyhow::Error) -> bool {
     let code = error
         .downcast_ref::<rusqlite::Error>()
         .and_then(rusqlite::Error::sqlite_error_code);

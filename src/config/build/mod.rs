@@ -10,6 +10,7 @@
 mod cases;
 mod contract;
 mod discovered;
+mod hints;
 mod plan;
 mod policy;
 
@@ -168,6 +169,8 @@ impl<'a> SkillBuilder<'a> {
         let is_risky_to_read = policy.is_risky_to_read();
         let read_assumption = policy.read_assumption(hold.as_ref());
 
+        let hints = self.hints(located, &provenance);
+
         // Put together the engine's part, and then the whole.
         let call_limits = self.call_limits(id, &manifest, source);
         let timeout = manifest.timeout.unwrap_or(DEFAULT_TIMEOUT);
@@ -251,6 +254,7 @@ impl<'a> SkillBuilder<'a> {
             read_assumption,
             depends_on: manifest.depends_on,
             fallbacks: manifest.fallbacks.into(),
+            hints,
             is_risky_to_read,
             has_long_timeout: timeout.0 > DEFAULT_TIMEOUT.0,
             owner: manifest.owner.as_ref().map(as_text),

@@ -9,7 +9,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::risk;
-use crate::config::manifest::{INPUT_SCHEMA_KEYS, Manifest, OUTPUT_SCHEMA_KEYS, Permission};
+use crate::config::manifest::{
+    HINT_KEYS, INPUT_SCHEMA_KEYS, Manifest, OUTPUT_SCHEMA_KEYS, Permission,
+};
 use crate::config::problem::Problems;
 use crate::config::scalars::HumanDuration;
 use crate::config::yaml::{YamlNode, deserialize};
@@ -19,7 +21,7 @@ use crate::model::{Duration, FileLine, ListedSkill, Listing, MAX_LISTED_SKILLS};
 const LIST_KEYS: [&str; 5] = ["skills", "tools", "functions", "data", "items"];
 /// The keys by which a registry says that there is another page, which is not fetched.
 const NEXT_PAGE_KEYS: [&str; 4] = ["next", "nextCursor", "next_cursor", "has_more"];
-/// The manifest keys that a registry may set, beside the name, description and schemas.
+/// The manifest keys that a registry may set, beside the name, description, schemas and hints.
 const ACCEPTED_KEYS: &[&str] = &[
     "version",
     "tags",
@@ -84,6 +86,7 @@ fn read_entry(entry: &Value) -> Option<ListedSkill> {
     }
     let accepted: Map<_, _> = ACCEPTED_KEYS
         .iter()
+        .chain(HINT_KEYS.iter().map(|(key, _)| key))
         .filter_map(|key| Some(((*key).to_owned(), field(key)?.clone())))
         .collect();
     Some(ListedSkill {

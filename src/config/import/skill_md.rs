@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use crate::config::manifest::HINT_KEYS;
 use crate::config::yaml::parse_data;
 use crate::model::{DocumentRemark, ListedSkill, SkillDocument};
 
@@ -89,10 +90,16 @@ pub fn read(
         None
     };
     let version = fields.get("version").or(fields["metadata"].get("version"));
+    let mut manifest = json!({"version": version});
+    for (key, _) in HINT_KEYS {
+        if let Some(value) = fields.get(key).or(fields["metadata"].get(key)) {
+            manifest[key] = value.clone();
+        }
+    }
     ListedSkill {
         name: name.to_owned(),
         description: description.map(String::from),
-        manifest: Some(json!({"version": version})),
+        manifest: Some(manifest),
         document: Some(SkillDocument {
             path: path.to_owned(),
             fingerprint,

@@ -9,7 +9,7 @@
 mod call;
 mod cases;
 mod drift;
-pub mod lint;
+mod hints;
 mod located;
 mod oauth;
 mod probe_file;
@@ -26,6 +26,7 @@ pub use call::{CallKeys, HttpKeys, command_call};
 pub use cases::CaseList;
 use cases::{CaseKeys, FingerprintKeys, Params};
 use drift::DriftKeys;
+pub use hints::{HINT_KEYS, misspelt_hint, read_hints};
 pub use located::{LocatedManifest, MIN_INTERVAL, McpToolRef};
 pub use oauth::OAuthKeys;
 pub(crate) use oauth::server_credentials;
@@ -133,8 +134,8 @@ pub struct Manifest {
     pub verification: Option<Value>,
     pub preconditions: Option<Value>,
     pub side_effects: Option<Value>,
-    pub trigger_keywords: Option<Value>,
     pub models: Option<Value>,
+    pub trigger_keywords: Option<Value>,
     /// The keys that are none of the above.
     #[serde(skip)]
     pub metadata: Map<String, Value>,

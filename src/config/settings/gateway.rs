@@ -23,6 +23,8 @@ pub struct GatewaySettings {
     pub origins: Vec<String>,
     /// How tools and prompts are named.
     pub names: ToolNaming,
+    /// Whether every tool is listed, or only the two with which tools are found and called.
+    pub tools: ToolListing,
     /// Patterns of the skills, other than MCP tools, that are served although they may write.
     pub expose: Vec<String>,
     /// Patterns of the skills that are neither listed nor called.
@@ -106,12 +108,26 @@ pub enum ToolNaming {
     Plain,
 }
 
+/// What the gateway lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolListing {
+    /// Every tool while there are at most 100, and otherwise as with `search`.
+    #[default]
+    Auto,
+    /// Every tool.
+    All,
+    /// Only `search_tools` and `call_tool`.
+    Search,
+}
+
 impl Default for GatewaySettings {
     fn default() -> Self {
         Self {
             token: None,
             origins: Vec::new(),
             names: ToolNaming::default(),
+            tools: ToolListing::default(),
             expose: Vec::new(),
             hide: Vec::new(),
             confirm: Vec::new(),

@@ -13,6 +13,7 @@ mod gateway;
 mod maintenance;
 mod nats;
 mod parse;
+mod search;
 mod serving;
 mod source_keys;
 mod sources;
@@ -33,8 +34,9 @@ pub use alerts::{
     SmtpTls, Webhook, WebhookFormat,
 };
 pub use connectivity::ConnectivityTarget;
-pub use gateway::{GatewaySettings, ToolNaming};
+pub use gateway::{GatewaySettings, ToolListing, ToolNaming};
 pub use nats::NatsSettings;
+pub use search::SearchSettings;
 pub use serving::{HttpSettings, Retention};
 pub(crate) use source_keys::{SourceKeys, SourceKind, resolve_path};
 pub use sources::ClientConfigRef;
@@ -88,6 +90,8 @@ pub struct Settings {
     pub nats: NatsSettings,
     /// The MCP server that `skillwatch gateway` puts in front of the skills.
     pub gateway: GatewaySettings,
+    /// How skills are found for a request.
+    pub search: SearchSettings,
     /// Mail and webhooks.
     pub alerts: AlertSettings,
     /// The limits past which a skill deserves a look.
@@ -145,6 +149,7 @@ impl Default for Settings {
             nats: NatsSettings::default(),
             alerts: AlertSettings::default(),
             gateway: GatewaySettings::default(),
+            search: SearchSettings::default(),
             watch_list: WatchLimits::default(),
             connectivity: Vec::new(),
             _defaults: IgnoredAny,

@@ -74,6 +74,7 @@ impl Settings {
         self.nats.normalize(&self.folder);
         self.alerts.resolve_paths(&self.folder);
         self.gateway.resolve_paths(&self.folder);
+        self.search.resolve_paths(&self.folder);
         for path in self.probes.iter_mut().flatten() {
             *path = self.folder.join(&*path);
         }
@@ -86,6 +87,7 @@ impl Settings {
         }
         self.nats.collect_secrets(secrets);
         self.gateway.collect_secrets(secrets);
+        self.search.collect_secrets(secrets);
     }
 
     /// The mistakes that deserializing cannot find. A key that could not be read seems to be
@@ -120,6 +122,7 @@ impl Settings {
             errors.push(KeyError::at("http.token", message));
         }
         errors.extend(self.gateway.errors());
+        errors.extend(self.search.embedding_error());
         errors.extend(self.alerts.errors(is_fully_read));
         errors
     }
@@ -175,9 +178,9 @@ impl FirstPass {
 
     /// Expands the variables in one part, and notes if any has no value. Each way of alerting is a
     /// part of its own, so that one without its secret leaves the others working. So is each
-    /// key of `gateway`, which needs no token on stdio.
+    /// key of `gateway`, which needs no token on stdio, and of `search`.
     fn expand_part(&mut self, part: &str, node: &mut YamlNode, expander: &mut VariableExpander) {
-        if matches!(part, "alerts" | "alerts.webhooks" | "gateway")
+        if matches!(part, "alerts" | "alerts.webhooks" | "gateway" | "search")
             && let NodeKind::Map(entries) = &mut node.kind
         {
             for entry in entries {

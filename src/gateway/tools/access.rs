@@ -140,22 +140,11 @@ impl<'a> AccessRules<'a> {
     }
 }
 
-/// The skill that this is another version of, if it is not the one in service.
-pub(super) fn version_in_service(declared: &DeclaredSkill) -> Option<&str> {
-    let plan = &declared.skill.plan;
-    if let Some(rollout) = &plan.rollout {
-        return Some(&rollout.active_id);
-    }
-    plan.id
-        .strip_suffix(plan.version.as_deref()?)?
-        .strip_suffix('@')
-}
-
 /// Whether any of `patterns` selects the skill, under any of its names.
 pub(super) fn is_named(patterns: &[String], declared: &DeclaredSkill) -> bool {
     let names = [
         Some(&*declared.skill.plan.id),
-        version_in_service(declared),
+        declared.skill.plan.version_in_service(),
         declared.mcp.as_ref().map(|mcp| mcp.tool_id.as_str()),
     ];
     let mut names = names.into_iter().flatten();

@@ -3,9 +3,8 @@
 //! There is one file for each source, in the user's cache folder. A tool whose declaration holds a
 //! secret is left out. The gateway works the same without the folder, so failures are only logged.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +17,7 @@ use sha2::{Digest, Sha256};
 use super::declared::DeclaredTools;
 use crate::check::Redactor;
 use crate::config::{DocumentLocation, McpEndpoint, SkillSource, SourceOrigin};
+use crate::disk;
 use crate::gateway::upstream::ServerTools;
 use crate::mcp::ProtocolEra;
 use crate::model::{ListedSkill, Listing};
@@ -72,13 +72,9 @@ impl CacheFile {
             source.name,
             redactor.text(&address)
         );
-        let cache_home = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
         let name = format!("{}.json", hex::encode(&Sha256::digest(key)[..16]));
         Some(Self {
-            path: cache_home.join("skillwatch/gateway").join(name),
+            path: disk::user_cache_folder()?.join("gateway").join(name),
             is_server: source.is_server(),
         })
     }
@@ -134,17 +130,10 @@ impl CacheFile {
 
     /// Several gateways may share the file, so it is replaced in one step.
     fn replace_with(&self, cached: &CachedList) -> io::Result<()> {
-        let folder = self.path.parent().ok_or(io::ErrorKind::NotFound)?;
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
         let is_new = !self.path.exists();
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(cached)?)?;
-        file.persist(&self.path)?;
+        disk::write_private(&self.path, &serde_json::to_vec(cached)?)?;
         if is_new {
-            delete_old_files(folder)?;
+            delete_old_files(&self.path.with_file_name(""))?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::value::RawValue;
 
-use super::access::{AccessRules, ToolAccess, Withheld, is_named, version_in_service};
+use super::access::{AccessRules, ToolAccess, Withheld, is_named};
 use super::declared::DeclaredSkill;
 use super::fields::with_field;
 use super::names::{self, NameRequest};
@@ -138,8 +138,11 @@ impl Catalog {
         let mut other_versions = Vec::new();
         for declared in &skills {
             let access = rules.access_to(declared);
-            let is_other_version =
-                version_in_service(declared).is_some_and(|id| rules.skill(id).is_some());
+            let is_other_version = declared
+                .skill
+                .plan
+                .version_in_service()
+                .is_some_and(|id| rules.skill(id).is_some());
             match access.withheld {
                 Some(why) => catalog.withhold(declared, why, previous, is_complete),
                 None if is_other_version => other_versions.push((declared, access)),

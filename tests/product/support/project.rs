@@ -177,6 +177,7 @@ impl Project {
             .env("HOME", self.home.path())
             .env_remove("XDG_CONFIG_HOME")
             .env_remove("XDG_STATE_HOME")
+            .env_remove("XDG_CACHE_HOME")
             .env("PATH", path);
         command.envs(self.env.iter().cloned()).kill_on_drop(true);
         command

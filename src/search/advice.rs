@@ -1,12 +1,13 @@
 //! Advice on descriptions that are likely to make a router choose the wrong skill.
 //!
-//! It reads English and Chinese. It sees only ids and descriptions, and nothing that it finds is an
-//! error: `skillwatch validate` prints it as advice.
+//! Nothing that it finds is an error: `skillwatch validate` prints it as advice.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::LazyLock;
+use std::collections::HashMap;
 
-use regex::Regex;
+use super::document::SearchDocument;
+use super::index::{SearchIndex, TermId};
+use super::limits::sets_a_limit;
+use super::terms::is_ideograph;
 
 /// Counted in letters of English. A Chinese character says about as much as three.
 const MAX_DESCRIPTION_CHARS: usize = 1024;
@@ -15,58 +16,35 @@ const MIN_SIMILARITY: f64 = 0.7;
 /// The most earlier skills that are compared for each term. Descriptions from one template share
 /// their terms with thousands, and a few of those are enough to look at.
 const MAX_CANDIDATES_PER_TERM: usize = 50;
-const STOP_WORDS: &[&str] = &[
-    "a", "an", "and", "by", "for", "from", "in", "it", "of", "on", "or", "the", "this", "to",
-    "with",
-];
-
-/// The phrases with which a description sets a limit, like "not for" or "use X instead".
-static SAYS_WHAT_NOT_FOR: LazyLock<Regex> = LazyLock::new(|| {
-    let english = concat!(
-        r"\b(not (\w+ ){0,2}(for|when|to)|(do not|don['’]t|never|avoid) us(e|ing)|",
-        r"(does not|doesn['’]t|cannot|can['’]t) \w+|instead|only (for|when|if))\b"
-    );
-    let chinese = concat!(
-        "不适[用合]|不適[用合]|不[要可应應]?用[于於来來]|不要[用使调]|[请請切]勿|",
-        "不支[持援]|不包[含括]|不[处處]理|不[负負][责責]|不能|",
-        "而非|而不是|改用|[仅僅只](限|用[于於]|[适適]用)"
-    );
-    Regex::new(&format!("(?i){english}|{chinese}")).expect("a valid pattern")
-});
-
-/// A skill as a router sees it when it chooses one.
-pub struct SkillDescription<'a> {
-    pub id: &'a str,
-    pub description: &'a str,
-}
 
 /// One piece of advice on a skill's description.
 #[derive(Debug, PartialEq, Eq)]
-pub struct DescriptionAdvice {
-    /// The skill's position among those that were linted.
-    pub skill_index: usize,
+pub(crate) struct DescriptionAdvice {
+    /// The skill's position in the index.
+    pub position: usize,
     /// A sentence that names the skill and says what to change.
     pub message: String,
 }
 
 /// Advice on each description by itself, and then on those that are nearly the same.
-pub fn lint_descriptions(skills: &[SkillDescription]) -> Vec<DescriptionAdvice> {
+pub(crate) fn advise(index: &SearchIndex) -> Vec<DescriptionAdvice> {
+    let skills = index.documents();
     let mut advice = Vec::new();
-    for (index, skill) in skills.iter().enumerate() {
-        for flaw in flaws_of(skill.description) {
+    for (position, skill) in skills.iter().enumerate() {
+        for flaw in flaws_of(skill) {
             advice.push(DescriptionAdvice {
-                skill_index: index,
+                position,
                 message: format!("`{}` {flaw}", skill.id),
             });
         }
     }
-    for NearDuplicate { later, earlier } in near_duplicates(skills) {
+    for NearDuplicate { later, earlier } in near_duplicates(index) {
         let message = format!(
             "`{}` and `{}` are described in nearly the same words; say what tells them apart",
             skills[later].id, skills[earlier].id
         );
         advice.push(DescriptionAdvice {
-            skill_index: later,
+            position: later,
             message,
         });
     }
@@ -74,7 +52,8 @@ pub fn lint_descriptions(skills: &[SkillDescription]) -> Vec<DescriptionAdvice> 
 }
 
 /// What is wrong with one description, in words that follow the skill's id.
-fn flaws_of(description: &str) -> Vec<&'static str> {
+fn flaws_of(skill: &SearchDocument) -> Vec<&'static str> {
+    let description = &skill.description;
     let length: usize = description
         .chars()
         .map(|c| if is_ideograph(c) { 3 } else { 1 })
@@ -91,7 +70,7 @@ fn flaws_of(description: &str) -> Vec<&'static str> {
              what not",
         );
     }
-    if length > 0 && !SAYS_WHAT_NOT_FOR.is_match(description) {
+    if length > 0 && skill.hints().not_for.is_empty() && !sets_a_limit(description) {
         flaws.push(
             "does not say what it is not for; add a sentence like \"Not for …\" or \"不适用于…\"",
         );
@@ -99,64 +78,36 @@ fn flaws_of(description: &str) -> Vec<&'static str> {
     flaws
 }
 
-fn is_ideograph(c: char) -> bool {
-    matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}')
-}
-
-/// The terms by which descriptions are compared. Words are stemmed crudely, by dropping a final "s"
-/// or "e". Chinese has no spaces, so its terms are each character and each pair of neighbours.
-fn terms(description: &str) -> BTreeSet<String> {
-    let text = description.to_lowercase();
-    let words = text
-        .split(|c: char| !c.is_alphanumeric() || is_ideograph(c))
-        .filter(|word| !word.is_empty() && !STOP_WORDS.contains(word));
-    let chars: Vec<_> = text.chars().filter(|c| !"的了".contains(*c)).collect();
-    let pieces = chars
-        .windows(1)
-        .chain(chars.windows(2))
-        .filter(|piece| piece.iter().copied().all(is_ideograph));
-    words
-        .map(|word| word.trim_end_matches(['s', 'e']).to_owned())
-        .chain(pieces.map(String::from_iter))
-        .collect()
-}
-
-/// The indexes of two skills whose descriptions are nearly the same.
+/// The positions of two skills whose descriptions are nearly the same.
 struct NearDuplicate {
     later: usize,
     earlier: usize,
 }
 
-/// Pairs each skill with an earlier one that it resembles, other than another version of itself.
+/// Pairs each skill with an earlier one that it resembles, unless one of them excludes the other.
 ///
 /// This is a set similarity join with prefix filtering: two sets that are similar enough must share
 /// one of their rarest terms, so only the pairs that do are compared.
-fn near_duplicates(skills: &[SkillDescription]) -> Vec<NearDuplicate> {
-    let term_sets: Vec<_> = skills
-        .iter()
-        .map(|skill| terms(skill.description))
-        .collect();
-    let mut frequency = HashMap::<&String, usize>::new();
-    for term in term_sets.iter().flatten() {
-        *frequency.entry(term).or_default() += 1;
-    }
-    let name = |index: usize| skills[index].id.split('@').next();
-
-    let mut skills_by_rare_term = HashMap::<&String, Vec<usize>>::new();
+fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
+    let mut skills_by_rare_term = HashMap::<TermId, Vec<usize>>::new();
     let mut pairs = Vec::new();
-    for (later, terms) in term_sets.iter().enumerate() {
-        let mut rarest: Vec<_> = terms.iter().collect();
-        rarest.sort_by_key(|term| frequency[term]);
+    for (later, terms) in index.purposes.iter().enumerate() {
+        let mut rarest = terms.to_vec();
+        rarest.sort_by_key(|term| index.holders_of(*term));
         let min_shared = (MIN_SIMILARITY * terms.len() as f64).ceil() as usize;
         rarest.truncate(terms.len() + 1 - min_shared);
 
+        let is_rival = |other| {
+            index
+                .rivals
+                .get(&later)
+                .is_some_and(|it| it.contains(other))
+        };
         let similar = rarest
             .iter()
             .filter_map(|term| skills_by_rare_term.get(term))
             .flat_map(|candidates| candidates.iter().take(MAX_CANDIDATES_PER_TERM))
-            .find(|&&earlier| {
-                name(earlier) != name(later) && is_similar(terms, &term_sets[earlier])
-            });
+            .find(|earlier| is_similar(terms, &index.purposes[**earlier]) && !is_rival(earlier));
         if let Some(&earlier) = similar {
             pairs.push(NearDuplicate { later, earlier });
         }
@@ -167,9 +118,12 @@ fn near_duplicates(skills: &[SkillDescription]) -> Vec<NearDuplicate> {
     pairs
 }
 
-/// Whether the Jaccard index of two sets is at least [`MIN_SIMILARITY`].
-fn is_similar(a: &BTreeSet<String>, b: &BTreeSet<String>) -> bool {
-    let shared = a.intersection(b).count();
+/// Whether the Jaccard index of two sorted sets is at least [`MIN_SIMILARITY`].
+fn is_similar(a: &[TermId], b: &[TermId]) -> bool {
+    let shared = a
+        .iter()
+        .filter(|term| b.binary_search(term).is_ok())
+        .count();
     let union = a.len() + b.len() - shared;
     shared as f64 >= MIN_SIMILARITY * union as f64
 }
@@ -182,9 +136,13 @@ mod tests {
         let skills: Vec<_> = ["a", "b"]
             .iter()
             .zip(descriptions)
-            .map(|(id, description)| SkillDescription { id, description })
+            .map(|(id, description)| SearchDocument {
+                id: (*id).into(),
+                description: (*description).into(),
+                ..SearchDocument::default()
+            })
             .collect();
-        lint_descriptions(&skills)
+        advise(&SearchIndex::build(skills))
             .into_iter()
             .map(|advice| advice.message)
             .collect()
@@ -246,10 +204,5 @@ mod tests {
                 "{pair:?}"
             );
         }
-        let versions = ["a", "a@2"].map(|id| SkillDescription {
-            id,
-            description: "Sums invoices. Not for refunds.",
-        });
-        assert_eq!(lint_descriptions(&versions), []);
     }
 }

@@ -1,0 +1,36 @@
+//! Finds the skills that fit a request. It is pure, and serves the command, the gateway and the API.
+//!
+//! - `terms` and `vocabulary` turn text into the terms that are compared, in English and Chinese.
+//! - `limits` finds what a description says that its skill is not for.
+//! - `document` is what is read of one skill, and `index` is BM25 over those.
+//! - `vectors` compares by meaning. The `embeddings` module fetches what it needs.
+//! - `ranking` joins these with the user's hints and with health, and `answer` words the result.
+//! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
+//!
+//! Health is not in the index, but is asked for at each search. So a change of status rebuilds
+//! nothing.
+
+mod advice;
+mod answer;
+mod document;
+mod index;
+mod limits;
+mod ranking;
+mod routing_test;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod triggers;
+mod vectors;
+mod vocabulary;
+
+pub(crate) use advice::advise;
+pub(crate) use answer::{SearchAnswer, SkillHealth};
+pub(crate) use document::{SearchDocument, is_offered};
+pub(crate) use index::SearchIndex;
+pub(crate) use ranking::SearchRequest;
+pub(crate) use routing_test::{CaseResult, run_case};
+pub(crate) use vectors::{Similarities, SkillVectors, Vector, texts_to_embed};
+
+/// How many matches are given unless more or fewer are asked for.
+pub(crate) const DEFAULT_TOP: usize = 5;
