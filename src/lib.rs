@@ -30,6 +30,9 @@ pub mod mcp;
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
 pub mod model;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
+pub mod search;
 
 #[cfg(feature = "daemon")]
 mod alert;
@@ -61,8 +64,6 @@ mod publish;
 mod registry;
 #[cfg(feature = "daemon")]
 mod schemas;
-#[cfg(feature = "daemon")]
-mod search;
 #[cfg(feature = "daemon")]
 mod store;
 #[cfg(feature = "daemon")]

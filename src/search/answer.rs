@@ -15,13 +15,13 @@ const MAX_DESCRIPTION_CHARS: usize = 200;
 
 /// What a search needs to know of a skill's health.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct SkillHealth {
+pub struct SkillHealth {
     pub status: Status,
     pub reason: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SearchMatch {
+pub struct SearchMatch {
     /// The skill's id.
     pub skill: Arc<str>,
     /// From 0 to 1. A full match has 0.5 or more.
@@ -34,7 +34,7 @@ pub(crate) struct SearchMatch {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SearchAnswer {
+pub struct SearchAnswer {
     /// The best first.
     pub matches: Vec<SearchMatch>,
     /// The faulty skills that would have been among the matches, the best first.
@@ -50,7 +50,7 @@ pub(crate) struct SearchAnswer {
 
 impl SearchIndex {
     /// `health_of` gets the positions of only those skills that are near the top.
-    pub(crate) fn search(
+    pub fn search(
         &self,
         request: SearchRequest,
         health_of: impl Fn(usize) -> SkillHealth,

@@ -16,7 +16,7 @@ const MAX_FIELD_BYTES: usize = 8 << 10;
 const MAX_SUBSCHEMAS: usize = 100;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct SearchDocument {
+pub struct SearchDocument {
     /// The skill's id.
     pub id: Arc<str>,
     pub title: String,

@@ -46,7 +46,7 @@ struct Posting {
 }
 
 /// The skills that a search chooses among. A skill is known by its position in the documents.
-pub(crate) struct SearchIndex {
+pub struct SearchIndex {
     documents: Vec<SearchDocument>,
     positions: HashMap<Arc<str>, usize>,
     term_ids: HashMap<SmolStr, TermId>,
@@ -68,6 +68,8 @@ pub(super) struct WordScores {
     pub terms: Vec<Term>,
     /// BM25, by position.
     pub scores: Vec<f32>,
+    /// The part of each score that shows whether the skill fits at all.
+    pub specific_scores: Vec<f32>,
     /// What counts as a full match for this request. It is the score of its rarest term, and grows
     /// with the square root of its length, since a long request says much beside the task.
     pub full_match: f32,
@@ -154,7 +156,7 @@ fn inverse_document_frequency(holders: usize, skill_count: usize) -> f32 {
 
 impl SearchIndex {
     /// Skills that match a request equally well come out in the order of `documents`.
-    pub(crate) fn build(documents: Vec<SearchDocument>) -> Self {
+    pub fn build(documents: Vec<SearchDocument>) -> Self {
         let descriptions: Vec<_> = documents
             .iter()
             .map(|it| split_description(&it.description))
@@ -235,13 +237,16 @@ impl SearchIndex {
         let mut scores = vec![0.0; self.documents.len()];
         // For each skill, the number of the term that it met last and what it got for that.
         let mut latest = vec![(usize::MAX, 0.0_f32); self.documents.len()];
-        let (mut length, mut max_rarity) = (0.0_f32, f32::MIN_POSITIVE);
+        let mut specific_scores = scores.clone();
+        let has_specific = terms.iter().any(Term::is_specific);
+        let (mut length, mut max_rarity) = (0.0_f32, None);
         for (number, term) in terms.iter().enumerate() {
             let exact = self.term_ids.get(&term.text).copied();
             let rarity = self.rarity(exact);
-            if term.kind != TermKind::WordPair {
+            let is_specific = term.is_specific() || !has_specific;
+            if is_specific {
                 length += term.weight();
-                max_rarity = max_rarity.max(rarity);
+                max_rarity = Some(rarity.max(max_rarity.unwrap_or_default()));
             }
             let variants = self.variants_of(term).into_iter().map(|(variant, weight)| {
                 // A rare variant of a common word says no more than that word.
@@ -259,18 +264,18 @@ impl SearchIndex {
                     let given = if met_last == number { given } else { 0.0 };
                     let score = (weight * posting.score).max(given);
                     scores[position] += score - given;
+                    if is_specific {
+                        specific_scores[position] += score - given;
+                    }
                     latest[position] = (number, score);
                 }
             }
         }
-        let full_match = if length == 0.0 {
-            self.rarity(None)
-        } else {
-            max_rarity * length.max(1.0).sqrt()
-        };
+        let full_match = max_rarity.unwrap_or(1.0) * length.max(1.0).sqrt();
         WordScores {
             terms,
             scores,
+            specific_scores,
             full_match,
         }
     }

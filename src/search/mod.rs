@@ -25,12 +25,14 @@ mod vectors;
 mod vocabulary;
 
 pub(crate) use advice::advise;
-pub(crate) use answer::{SearchAnswer, SkillHealth};
-pub(crate) use document::{SearchDocument, is_offered};
-pub(crate) use index::SearchIndex;
-pub(crate) use ranking::SearchRequest;
+pub use answer::{SearchAnswer, SearchMatch, SkillHealth};
+pub use document::SearchDocument;
+pub(crate) use document::is_offered;
+pub use index::SearchIndex;
+pub use ranking::SearchRequest;
 pub(crate) use routing_test::{CaseResult, run_case};
-pub(crate) use vectors::{Similarities, SkillVectors, Vector, texts_to_embed};
+pub use vectors::Similarities;
+pub(crate) use vectors::{SkillVectors, Vector, texts_to_embed};
 
 /// How many matches are given unless more or fewer are asked for.
-pub(crate) const DEFAULT_TOP: usize = 5;
+pub const DEFAULT_TOP: usize = 5;

@@ -6,16 +6,20 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::index::{SearchIndex, WordScores};
-use super::terms::Term;
+use super::terms::{Term, is_ideograph};
 use super::vectors::Similarities;
 use crate::wire::Status;
 
 /// What one standard deviation of cosine is worth in BM25.
 const MEANING_WEIGHT: f32 = 3.0;
+/// The same for a request in Chinese or Japanese, for which the usual small models give noise.
+const MEANING_WEIGHT_FOR_IDEOGRAPHS: f32 = 1.0;
 /// By words alone, a skill fits from this share of a full match on.
-const MIN_WORD_FIT: f32 = 0.25;
+const MIN_WORD_FIT: f32 = 0.22;
 /// With embeddings, it fits if its standard score beats chance. A full match of words adds this.
 const WORD_FIT_IN_DEVIATIONS: f32 = 2.0;
+/// From this share on it fits whatever the model says, which may not know the language.
+const SURE_WORD_FIT: f32 = 0.33;
 /// What a keyword adds, as a share of the best relevance of any skill.
 const KEYWORD_LIFT: f32 = 0.75;
 /// The same for a pattern. It is enough to pass any skill that has only a keyword.
@@ -26,7 +30,7 @@ const NOT_FOR_FACTOR: f32 = 0.15;
 const MIN_SHARE_OF_BEST: f32 = 0.15;
 
 #[derive(Clone, Copy)]
-pub(crate) struct SearchRequest<'a> {
+pub struct SearchRequest<'a> {
     pub query: &'a str,
     /// The most matches to give.
     pub top: usize,
@@ -170,18 +174,25 @@ impl SearchIndex {
         let WordScores {
             terms,
             scores: mut values,
+            specific_scores,
             full_match,
         } = self.score_words(request.query);
         let factor_of = |position: usize| not_for_factor(&self.not_for[position], &terms);
+        let meaning_weight = if request.query.contains(is_ideograph) {
+            MEANING_WEIGHT_FOR_IDEOGRAPHS
+        } else {
+            MEANING_WEIGHT
+        };
         let mut fits = vec![false; values.len()];
         for (position, (value, fits)) in values.iter_mut().zip(&mut fits).enumerate() {
-            let word_fit = *value / full_match;
+            let word_fit = specific_scores[position] / full_match;
             // How it fits, as a multiple of what is needed.
             let mut fit = word_fit / MIN_WORD_FIT;
             if let Some(similarities) = request.similarities {
                 let meaning = similarities.scores[position];
-                fit = (meaning.max(0.0) + WORD_FIT_IN_DEVIATIONS * word_fit) / similarities.chance;
-                *value = (*value + MEANING_WEIGHT * meaning).max(0.0);
+                let deviations = meaning.max(0.0) + WORD_FIT_IN_DEVIATIONS * word_fit;
+                fit = (deviations / similarities.chance).max(word_fit / SURE_WORD_FIT);
+                *value = (*value + meaning_weight * meaning).max(0.0);
             }
             let factor = if *value > 0.0 {
                 factor_of(position)

@@ -41,6 +41,11 @@ impl Term {
             TermKind::Number | TermKind::WordPair => 0.3,
         }
     }
+
+    /// Whether it names a subject. The others help to order skills, but do not show that one fits.
+    pub(super) fn is_specific(&self) -> bool {
+        self.weight() == 1.0
+    }
 }
 
 pub(super) fn stem(word: &str) -> SmolStr {

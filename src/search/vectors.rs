@@ -6,6 +6,8 @@
 
 use std::collections::HashMap;
 
+use statrs::distribution::{ContinuousCDF, Normal};
+
 use super::document::SearchDocument;
 use super::limits::split_description;
 use super::terms::{is_ideograph, plain_words};
@@ -15,6 +17,9 @@ const MAX_TEXT_BYTES: usize = 1200;
 const MAX_EXAMPLES: usize = 20;
 /// With cosines that vary less than this, the model cannot tell the skills apart.
 const MIN_DEVIATION: f32 = 1e-4;
+
+/// In standard deviations. Half of all unrelated requests pass the expected maximum itself.
+const MARGIN_OVER_CHANCE: f32 = 0.3;
 
 const REFERENCE_TEXTS: [&str; 24] = [
     "a quiet walk along the river in autumn",
@@ -115,10 +120,10 @@ fn as_words(name: &str) -> String {
 pub(crate) struct SkillVectors(Vec<Vector>);
 
 /// How near one request is to each skill.
-pub(crate) struct Similarities {
+pub struct Similarities {
     /// Standard scores, by position.
     pub(super) scores: Vec<f32>,
-    /// The best standard score that is to be expected by chance among this many.
+    /// The standard score that the best of this many skills seldom passes by chance.
     pub(super) chance: f32,
 }
 
@@ -162,7 +167,13 @@ impl SkillVectors {
         }
         Some(Similarities {
             scores,
-            chance: (2.0 * count.ln()).sqrt(),
+            chance: expected_maximum(count) + MARGIN_OVER_CHANCE,
         })
     }
+}
+
+/// About the mean of the largest of `count` standard normal values, by Blom's formula.
+fn expected_maximum(count: f32) -> f32 {
+    let count = f64::from(count);
+    Normal::standard().inverse_cdf((count - 0.375) / (count + 0.25)) as f32
 }
