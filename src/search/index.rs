@@ -13,7 +13,7 @@ use super::document::SearchDocument;
 use super::limits::{list_items, split_description};
 use super::terms::{Term, TermKind, Tokenizer, plain_words, split_compound};
 use super::triggers::Triggers;
-use super::vocabulary::synonyms_of;
+use super::vocabulary::{is_stop_character, synonyms_of};
 
 /// BM25's usual parameters: how soon repeats stop counting, and how much a long text is held back.
 const K1: f32 = 1.2;
@@ -33,6 +33,12 @@ const MIN_WHOLE_START_BYTES: usize = 4;
 /// They are also akin if this much of their starts is the same.
 const MIN_SHARED_START_BYTES: usize = 6;
 const MAX_AKIN_WORDS: usize = 16;
+/// What a skill needs to fit, in matches of the request's rarest term. It needs the first for each
+/// term of the request up to the second, so that a stray word in a parameter is not enough.
+const MIN_FIT_PER_TERM: f32 = 0.3;
+const MIN_FIT: f32 = 0.65;
+/// For a long request it needs this share of a full match.
+const MIN_SHARE_OF_FULL_MATCH: f32 = 0.22;
 /// A shorter name is taken to be one word.
 const MIN_COMPOUND_BYTES: usize = 6;
 
@@ -68,8 +74,8 @@ pub(super) struct WordScores {
     pub terms: Vec<Term>,
     /// BM25, by position.
     pub scores: Vec<f32>,
-    /// The part of each score that shows whether the skill fits at all.
-    pub specific_scores: Vec<f32>,
+    /// How much of the request's subject each skill has, as a multiple of what it needs to fit.
+    pub fits: Vec<f32>,
     /// What counts as a full match for this request. It is the score of its rarest term, and grows
     /// with the square root of its length, since a long request says much beside the task.
     pub full_match: f32,
@@ -237,24 +243,34 @@ impl SearchIndex {
         let mut scores = vec![0.0; self.documents.len()];
         // For each skill, the number of the term that it met last and what it got for that.
         let mut latest = vec![(usize::MAX, 0.0_f32); self.documents.len()];
-        let mut specific_scores = scores.clone();
+        let mut fits = scores.clone();
         let has_specific = terms.iter().any(Term::is_specific);
         let (mut length, mut max_rarity) = (0.0_f32, None);
         for (number, term) in terms.iter().enumerate() {
             let exact = self.term_ids.get(&term.text).copied();
             let rarity = self.rarity(exact);
-            let is_specific = term.is_specific() || !has_specific;
+            let variants = self.variants_of(term);
+            let is_known = exact.is_some() || !variants.is_empty();
+            // Most unknown pairs with such a character only straddle two words.
+            let is_filler = !is_known && term.text.contains(is_stop_character);
+            let is_specific = (term.is_specific() || !has_specific) && !is_filler;
             if is_specific {
                 length += term.weight();
                 max_rarity = Some(rarity.max(max_rarity.unwrap_or_default()));
             }
-            let variants = self.variants_of(term).into_iter().map(|(variant, weight)| {
+            let variants = variants.into_iter().map(|(variant, weight)| {
                 // A rare variant of a common word says no more than that word.
                 (
                     variant,
                     weight * (rarity / self.rarity(Some(variant))).min(1.0),
                 )
             });
+            // Rarity counts for less here: a subject that many skills have is still a subject.
+            let fit_weight = if is_specific {
+                rarity.sqrt().recip()
+            } else {
+                0.0
+            };
             for (id, weight) in exact.map(|id| (id, 1.0)).into_iter().chain(variants) {
                 let weight = weight * term.weight();
                 // A skill gets the best of its variants of a term, and not their sum.
@@ -264,19 +280,24 @@ impl SearchIndex {
                     let given = if met_last == number { given } else { 0.0 };
                     let score = (weight * posting.score).max(given);
                     scores[position] += score - given;
-                    if is_specific {
-                        specific_scores[position] += score - given;
-                    }
+                    fits[position] += fit_weight * (score - given);
                     latest[position] = (number, score);
                 }
             }
         }
-        let full_match = max_rarity.unwrap_or(1.0) * length.max(1.0).sqrt();
+        let (max_rarity, length) = (max_rarity.unwrap_or(1.0), length.max(1.0));
+        let needed = MIN_FIT
+            .min(MIN_FIT_PER_TERM * length)
+            .max(MIN_SHARE_OF_FULL_MATCH * length.sqrt());
+        let needed = needed * max_rarity.sqrt();
+        for fit in &mut fits {
+            *fit /= needed;
+        }
         WordScores {
             terms,
             scores,
-            specific_scores,
-            full_match,
+            fits,
+            full_match: max_rarity * length.sqrt(),
         }
     }
 

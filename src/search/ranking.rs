@@ -14,18 +14,19 @@ use crate::wire::Status;
 const MEANING_WEIGHT: f32 = 3.0;
 /// The same for a request in Chinese or Japanese, for which the usual small models give noise.
 const MEANING_WEIGHT_FOR_IDEOGRAPHS: f32 = 1.0;
-/// By words alone, a skill fits from this share of a full match on.
-const MIN_WORD_FIT: f32 = 0.22;
-/// With embeddings, it fits if its standard score beats chance. A full match of words adds this.
-const WORD_FIT_IN_DEVIATIONS: f32 = 2.0;
-/// From this share on it fits whatever the model says, which may not know the language.
-const SURE_WORD_FIT: f32 = 0.33;
+/// With embeddings, a skill fits from this closeness on.
+const MIN_CLOSENESS: f32 = 0.15;
+/// Words that are enough by themselves then count for this share of that. So twice as many make a
+/// skill fit whatever the model says, which may not know the language.
+const WORD_FIT_SHARE: f32 = 0.55;
 /// What a keyword adds, as a share of the best relevance of any skill.
 const KEYWORD_LIFT: f32 = 0.75;
 /// The same for a pattern. It is enough to pass any skill that has only a keyword.
 const PATTERN_LIFT: f32 = 2.0;
 /// What is left of a skill's relevance to a request that has all of something that it is not for.
 const NOT_FOR_FACTOR: f32 = 0.15;
+/// A trigger makes a skill fit, unless a limit leaves less than this of it.
+const MIN_FACTOR_FOR_TRIGGERS: f32 = 0.5;
 /// A skill with less than this share of the best relevance is not worth a model's attention.
 const MIN_SHARE_OF_BEST: f32 = 0.15;
 
@@ -174,7 +175,7 @@ impl SearchIndex {
         let WordScores {
             terms,
             scores: mut values,
-            specific_scores,
+            fits: word_fits,
             full_match,
         } = self.score_words(request.query);
         let factor_of = |position: usize| not_for_factor(&self.not_for[position], &terms);
@@ -185,13 +186,11 @@ impl SearchIndex {
         };
         let mut fits = vec![false; values.len()];
         for (position, (value, fits)) in values.iter_mut().zip(&mut fits).enumerate() {
-            let word_fit = specific_scores[position] / full_match;
-            // How it fits, as a multiple of what is needed.
-            let mut fit = word_fit / MIN_WORD_FIT;
+            let mut fit = word_fits[position];
             if let Some(similarities) = request.similarities {
                 let meaning = similarities.scores[position];
-                let deviations = meaning.max(0.0) + WORD_FIT_IN_DEVIATIONS * word_fit;
-                fit = (deviations / similarities.chance).max(word_fit / SURE_WORD_FIT);
+                fit = similarities.closeness[position].max(0.0) / MIN_CLOSENESS
+                    + WORD_FIT_SHARE * fit;
                 *value = (*value + meaning_weight * meaning).max(0.0);
             }
             let factor = if *value > 0.0 {
@@ -213,9 +212,9 @@ impl SearchIndex {
         let by_name = self.position_of(query.trim());
         let by_pattern = self.triggers.by_pattern(query).into_iter().chain(by_name);
         for (position, lift) in by_keyword.chain(by_pattern.map(|it| (it, PATTERN_LIFT))) {
-            let lift = lift * factor_of(position);
-            values[position] += lift * best;
-            fits[position] |= lift >= MIN_WORD_FIT;
+            let factor = factor_of(position);
+            values[position] += lift * factor * best;
+            fits[position] |= factor >= MIN_FACTOR_FOR_TRIGGERS;
         }
         Relevance {
             values,

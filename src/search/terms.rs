@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use frostem::{Algorithm, Stemmer};
 use smol_str::{SmolStr, StrExt, format_smolstr};
 
-use super::vocabulary::{is_general, is_stop_character, is_stop_word};
+use super::vocabulary::{is_general, is_stop_character, is_stop_word, is_subjectless};
 
 /// A longer word is a key or encoded data.
 const MAX_WORD_BYTES: usize = 64;
@@ -44,7 +44,7 @@ impl Term {
 
     /// Whether it names a subject. The others help to order skills, but do not show that one fits.
     pub(super) fn is_specific(&self) -> bool {
-        self.weight() == 1.0
+        self.weight() == 1.0 && !is_subjectless(&self.text)
     }
 }
 

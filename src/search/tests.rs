@@ -95,6 +95,8 @@ fn a_request_finds_its_skill_in_other_words_and_languages() {
             ("compose a sonnet about autumn", ""),
             ("请帮我写一首诗", ""),
             ("what is this?", ""),
+            ("list the planets", ""),
+            ("remove a stain", ""),
         ],
     );
 }

@@ -1,12 +1,10 @@
 //! Compares a request with skills by their embeddings.
 //!
 //! Models differ in the cosines that they give: unrelated texts get 0.1 from one and 0.8 from
-//! another. So a skill's cosine is turned into a standard score among those of all skills, and of a
-//! few texts on everyday things that give even three skills something to stand out from.
+//! another. So skills are ordered by their standard scores among all cosines. Whether one fits at
+//! all is judged against a few texts on everyday things, which show what an unrelated text gets.
 
 use std::collections::HashMap;
-
-use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::document::SearchDocument;
 use super::limits::split_description;
@@ -18,8 +16,9 @@ const MAX_EXAMPLES: usize = 20;
 /// With cosines that vary less than this, the model cannot tell the skills apart.
 const MIN_DEVIATION: f32 = 1e-4;
 
-/// In standard deviations. Half of all unrelated requests pass the expected maximum itself.
-const MARGIN_OVER_CHANCE: f32 = 0.3;
+/// The mean cosine of this many nearest reference texts stands for "unrelated". As many are in
+/// Chinese, to all of which a model that does not know it gives high cosines.
+const NEAREST_REFERENCES: usize = 4;
 
 const REFERENCE_TEXTS: [&str; 24] = [
     "a quiet walk along the river in autumn",
@@ -123,8 +122,8 @@ pub(crate) struct SkillVectors(Vec<Vector>);
 pub struct Similarities {
     /// Standard scores, by position.
     pub(super) scores: Vec<f32>,
-    /// The standard score that the best of this many skills seldom passes by chance.
-    pub(super) chance: f32,
+    /// From 0 for a skill that is as far as an unrelated text, to 1 for the same text.
+    pub(super) closeness: Vec<f32>,
 }
 
 impl SkillVectors {
@@ -156,24 +155,19 @@ impl SkillVectors {
 
     /// `None` if the model gives every skill the same cosine.
     pub(crate) fn compare(&self, request: &Vector) -> Option<Similarities> {
-        let mut scores: Vec<_> = self.0.iter().map(|it| dot(&it.0, &request.0)).collect();
-        let count = scores.len() as f32;
-        let mean = scores.iter().sum::<f32>() / count;
-        let variance = scores.iter().map(|it| (it - mean).powi(2)).sum::<f32>() / count;
+        let mut cosines: Vec<_> = self.0.iter().map(|it| dot(&it.0, &request.0)).collect();
+        let count = cosines.len() as f32;
+        let mean = cosines.iter().sum::<f32>() / count;
+        let variance = cosines.iter().map(|it| (it - mean).powi(2)).sum::<f32>() / count;
         let deviation = Some(variance.sqrt()).filter(|it| *it >= MIN_DEVIATION)?;
-        scores.truncate(scores.len() - REFERENCE_TEXTS.len());
-        for score in &mut scores {
-            *score = (*score - mean) / deviation;
-        }
+        let (skills, references) = cosines.split_at_mut(self.0.len() - REFERENCE_TEXTS.len());
+        references.sort_by(|a, b| b.total_cmp(a));
+        let unrelated =
+            references[..NEAREST_REFERENCES].iter().sum::<f32>() / NEAREST_REFERENCES as f32;
+        let range = (1.0 - unrelated).max(MIN_DEVIATION);
         Some(Similarities {
-            scores,
-            chance: expected_maximum(count) + MARGIN_OVER_CHANCE,
+            scores: skills.iter().map(|it| (it - mean) / deviation).collect(),
+            closeness: skills.iter().map(|it| (it - unrelated) / range).collect(),
         })
     }
-}
-
-/// About the mean of the largest of `count` standard normal values, by Blom's formula.
-fn expected_maximum(count: f32) -> f32 {
-    let count = f64::from(count);
-    Normal::standard().inverse_cdf((count - 0.375) / (count + 0.25)) as f32
 }

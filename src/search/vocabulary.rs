@@ -27,6 +27,12 @@ const GENERAL_WORDS: &str = "
     recently related relevant see show someone something specific take tell tool try up use various
     want way well wonder";
 
+/// Words that are said of any subject. "Write a poem" is no task for the tool that writes cells.
+const SUBJECTLESS_WORDS: &str = "
+    add change create delete display edit fetch generate list many modify open put read remove
+    retrieve run search send set start stop today tomorrow turn update view write yesterday
+    创建 添加 生成 删除 更新 修改 搜索 查找 查询 获取 显示 查看 发送 今天 明天";
+
 /// Whether `word`, in lower case, is left out of every text.
 pub(super) fn is_stop_word(word: &str) -> bool {
     static WORDS: LazyLock<HashSet<&str>> =
@@ -42,6 +48,12 @@ pub(super) fn is_stop_character(c: char) -> bool {
 pub(super) fn is_general(term: &str) -> bool {
     static TERMS: LazyLock<HashSet<SmolStr>> =
         LazyLock::new(|| GENERAL_WORDS.split_whitespace().map(stem).collect());
+    TERMS.contains(term)
+}
+
+pub(super) fn is_subjectless(term: &str) -> bool {
+    static TERMS: LazyLock<HashSet<SmolStr>> =
+        LazyLock::new(|| SUBJECTLESS_WORDS.split_whitespace().map(stem).collect());
     TERMS.contains(term)
 }
 
