@@ -11,7 +11,7 @@ mod socket;
 pub(crate) use protocol::{
     ControlRequest, ControlResponse, DaemonReport, Overview, ReportCounts, SkillReport,
 };
-pub(crate) use query::{Query, ask_in_process, send_query};
+pub(crate) use query::{MAX_RECORDS_PER_QUERY, Query, ask_in_process, send_query};
 pub(crate) use socket::{Unreachable, ask, is_listening, listen, serve};
 
 pub(crate) use crate::node::{CommandOutcome, ProbeCounts, SkillListItem};

@@ -14,6 +14,7 @@ use crate::alert::Silence;
 use crate::fleet::FleetMember;
 use crate::model::{Duration, ProbeResult, Verbosity};
 use crate::node::{CommandOutcome, ProbeCounts, SkillFact, SkillListItem};
+use crate::search::SearchAnswer;
 use crate::store::history::{RecentHistory, Series, SkillHistory};
 use crate::wire::Record;
 
@@ -46,6 +47,8 @@ pub(crate) enum ControlRequest {
         #[serde(rename = "span_ms")]
         span: Duration,
     },
+    /// The best skills for a request, which must not be logged or stored.
+    Search { query: String, top: usize },
     /// Probe the matching skills now, and return this much of each result.
     Probe(Vec<String>, Verbosity),
     /// Take what the matching skills do now as intended.
@@ -80,6 +83,7 @@ pub(crate) enum ControlResponse {
     Skill(Box<SkillReport>),
     History(Box<SkillHistory>),
     Series(Vec<Series>),
+    Search(Box<SearchAnswer>),
     Probe(Vec<ProbeResult>),
     /// The outcome of each thing that a command asked for.
     Done(Vec<CommandOutcome>),

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{ControlRequest, ControlResponse, Overview};
 
 /// The loop makes this many records at a time, so that a look at a large fleet delays no probe.
-const MAX_RECORDS_PER_QUERY: usize = 200;
+pub(crate) const MAX_RECORDS_PER_QUERY: usize = 200;
 
 /// A request on its way to the loop.
 pub(crate) struct Query {

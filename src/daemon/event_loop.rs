@@ -16,6 +16,7 @@ use super::calendar::{self, CalendarTick};
 use super::probes::CompletedProbe;
 use super::reload::{self, LoadedConfig};
 use super::rotation::{SecretCheck, SecretRotation};
+use super::search_thread::next_review;
 use super::{Crashed, Daemon, notify_systemd};
 use crate::model::{Duration, Timestamp};
 use crate::node::{StoreWrite, TICK_INTERVAL, TickInput};
@@ -74,6 +75,7 @@ impl Daemon {
                 () = delivery_attempted.notified() => self.share_alerts(),
                 // Until the node knows which skills are its own, it would say that there are none.
                 Some(query) = self.queries.recv(), if is_ready => self.handle_query(query),
+                review = next_review(&mut self.search), if is_ready => self.finish_review(review?),
                 _ = ticks.tick() => {
                     self.tick(&mut loading)?;
                     rotation.tick();
@@ -181,6 +183,7 @@ impl Daemon {
             calls_spent: self.probes.prober().budget.spent(),
         };
         self.node.handle_tick(now, input);
+        self.tick_search();
         self.carry_out_effects();
 
         self.alerts

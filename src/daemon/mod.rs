@@ -17,6 +17,10 @@ mod report_buffer;
 mod report_reader;
 mod requests;
 mod rotation;
+mod routing_tests;
+mod search_input;
+mod search_thread;
+mod searches;
 mod shutdown;
 mod startup;
 mod status;
@@ -33,6 +37,7 @@ use nats::NatsConnection;
 use probes::ProbeRunner;
 use report_buffer::ReportBuffer;
 use sd_notify::NotifyState;
+use search_thread::SearchThread;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
@@ -85,6 +90,8 @@ struct Daemon {
     probes: ProbeRunner,
     alerts: AlertDelivery,
     nats: NatsConnection,
+    /// `None` until someone searches, or there are routing tests.
+    search: Option<SearchThread>,
     reports: Arc<ReportBuffer>,
     /// When the reports that are waiting go to the node.
     reports_due: Option<Timestamp>,

@@ -9,8 +9,9 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::Daemon;
+use super::searches::SearchJob;
 use crate::control::{ControlRequest, ControlResponse, SkillReport};
-use crate::model::{ProbeResult, Verbosity};
+use crate::model::{ProbeResult, Verbosity, query_error};
 use crate::node::{CommandOutcome, SkillDetails};
 use crate::store::history::{History, RecentHistory};
 
@@ -24,6 +25,11 @@ enum PendingResponse {
     AfterSaving(Vec<CommandOutcome>),
     /// It is made on another thread, from the history or from the reason why that cannot be opened.
     FromHistory(Box<HistoryRead>),
+    /// It is made on the search thread.
+    FromSearch {
+        query: String,
+        top: usize,
+    },
     /// It is sent once all of these probes have ended.
     AfterProbes(Vec<oneshot::Receiver<ProbeResult>>, Verbosity),
 }
@@ -46,6 +52,9 @@ impl Daemon {
             Ok(PendingResponse::Ready(response)) => _ = reply.send(response),
             Ok(PendingResponse::AfterSaving(outcomes)) => self.reply_after_saving(outcomes, reply),
             Ok(PendingResponse::FromHistory(read)) => self.reply_from_history(read, reply),
+            Ok(PendingResponse::FromSearch { query, top }) => {
+                self.start_search(SearchJob { query, top, reply })
+            }
             Ok(PendingResponse::AfterProbes(results, shown)) => {
                 tokio::spawn(async move {
                     // A skill that was removed meanwhile has no result, and is left out.
@@ -120,6 +129,10 @@ impl Daemon {
                     history?.series(&skills, now - span..now)?,
                 ))
             })),
+            ControlRequest::Search { query, top } => match query_error(&query) {
+                Some(why) => return Err(why),
+                None => PendingResponse::FromSearch { query, top },
+            },
             ControlRequest::Probe(patterns, shown) => {
                 PendingResponse::AfterProbes(self.demand_probes(&patterns)?, shown)
             }

@@ -17,6 +17,7 @@ use super::clock::Clock;
 use super::nats::NatsConnection;
 use super::probes::ProbeRunner;
 use super::reload::configure_parts;
+use super::routing_tests::forget_baseline;
 use crate::fleet::{self, NodeIdentity};
 use crate::node::{Node, Seeds};
 use crate::registry::Registry;
@@ -50,6 +51,9 @@ impl Daemon {
         let mut probes = ProbeRunner::new(&store, stored.calls);
         let mut alerts = AlertDelivery::new(&store, stored.outbox, name, config_path);
         let config = configure_parts(&registry, &mut probes, &mut alerts);
+        if registry.routing_tests.is_empty() {
+            forget_baseline(&state_dir);
+        }
         let clock = Clock::start();
         let (query_sender, queries) = mpsc::channel(MAX_WAITING_QUERIES);
         let mut daemon = Self {
@@ -61,6 +65,7 @@ impl Daemon {
             probes,
             alerts,
             nats: NatsConnection::new(),
+            search: None,
             reports: Arc::default(),
             reports_due: None,
             queries,

@@ -270,7 +270,7 @@ impl SkillEntry {
 }
 
 /// Turns a skill's present record into the final one, which says that nothing is known any more.
-fn unwatched(last: Record) -> Record {
+pub(super) fn unwatched(last: Record) -> Record {
     Record {
         status: Status::Unknown,
         reason: Some(Reason::Unwatched),

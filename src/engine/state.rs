@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::detectors::ProbeHealth;
 use super::releases::Trial;
 use super::reports::{Traffic, Usage};
+use super::reroutes::AnnouncedReroute;
 use super::shifts::{RoutingMetadata, RoutingShift};
 use crate::model::{Duration, Failure, Timestamp};
 use crate::wire::{Concern, Reason, Record, Seen, Status};
@@ -58,6 +59,9 @@ pub struct SkillState {
     #[serde(rename = "pitch")]
     pub(super) routing_metadata: Option<Box<RoutingMetadata>>,
     pub(super) shift: Option<Box<RoutingShift>>,
+    /// The routing tests that its changes have broken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) reroutes: Vec<AnnouncedReroute>,
     /// Only for a gray version.
     pub(super) trial: Option<Box<Trial>>,
     /// Rises each time that a daemon starts to watch the skill.

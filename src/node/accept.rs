@@ -65,7 +65,9 @@ impl Node {
                 self.forget_removed(now, id);
             }
             if self.engine.is_drifting(id) {
-                self.reset_baselines(now, &id.as_str().into());
+                let id = id.as_str().into();
+                self.accept_reroutes(now, &id);
+                self.reset_baselines(now, &id);
             }
         }
     }
@@ -94,6 +96,7 @@ impl Node {
             return Err("it is pinned; run `skillwatch pin`");
         }
 
+        let was_rerouted = self.accept_reroutes(now, id);
         let is_rolled_back = record
             .gray
             .as_ref()
@@ -106,11 +109,25 @@ impl Node {
             return self.accept_removal(now, id);
         } else if let Some(accepted) = self.acceptable_change(&skill, &record)? {
             accepted
+        } else if was_rerouted {
+            return Ok("accepted; where requests go now is taken as intended");
         } else {
             return Ok(NOTHING_TO_ACCEPT);
         };
         self.reset_baselines(now, id);
         Ok(accepted)
+    }
+
+    /// Accepts the routing tests that the skill has broken. Returns whether there were any.
+    fn accept_reroutes(&mut self, now: Timestamp, id: &Arc<str>) -> bool {
+        let Some(since) = self.engine.rerouted_since(id) else {
+            return false;
+        };
+        self.engine.handle_reroutes_accepted(now, id);
+        self.effects
+            .store(StoreWrite::ReroutesAccepted(id.clone(), since..now));
+        self.save_skill_now(id);
+        true
     }
 
     /// Forgets what a workflow failed to clean up, and the past replies that made the last probe

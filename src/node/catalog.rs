@@ -102,6 +102,14 @@ impl Catalog {
         }
     }
 
+    /// In no particular order.
+    pub(crate) fn skills(&self) -> impl Iterator<Item = &Arc<Skill>> {
+        self.entries.values().filter_map(|entry| match entry {
+            CatalogEntry::Skill(skill, _) => Some(skill),
+            CatalogEntry::Listing(_) => None,
+        })
+    }
+
     /// The source whose listing has this id.
     pub(crate) fn source(&self, id: &str) -> Option<&Arc<SkillSource>> {
         match self.entries.get(id)? {

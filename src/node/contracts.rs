@@ -24,6 +24,7 @@ impl Node {
         let mut interned = HashSet::new();
         for plan in plans {
             self.review_contract(now, &plan.id);
+            self.review_routing(now, &plan.id);
             if let Some(learned) = self.catalog.learned(&plan.id) {
                 learned.lock().drift.intern_contract(&mut interned);
             }

@@ -26,6 +26,7 @@ mod probing;
 mod problems;
 mod queries;
 mod reload;
+mod routing;
 mod shutdown;
 mod status_changes;
 mod storage;
@@ -47,6 +48,7 @@ pub(crate) use probing::{FinishedProbe, ListingTask, ProbeAction, ProbeCounts, P
 use problems::OwnProblems;
 pub(crate) use queries::{SkillDetails, SkillFact, SkillListItem};
 pub(crate) use reload::NodeConfig;
+pub(crate) use routing::{ReroutesBySkill, RoutingReview, SearchCatalog};
 pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
@@ -71,6 +73,8 @@ pub(crate) struct Node {
     is_stopping: bool,
 
     catalog: Catalog,
+    catalog_revision: u64,
+    routing_review: Option<RoutingReview>,
     engine: Engine,
     fleet: Fleet,
     alerting: Alerting,
@@ -159,6 +163,8 @@ impl Node {
                 saved.learned,
                 saved.listings,
             ),
+            catalog_revision: 0,
+            routing_review: None,
             engine: Engine::new(identity.node.clone(), identity.epoch, seeds.engine),
             fleet,
             alerting,

@@ -210,6 +210,7 @@ impl Node {
             }
             FleetEvent::ClaimConfirmed { skill, epoch } => {
                 self.engine.handle_epoch(now, &skill, epoch);
+                self.review_routing(now, &skill);
                 self.share_list(&skill);
                 self.save_skill(&skill);
             }

@@ -151,12 +151,13 @@ impl Node {
     pub(crate) fn skill_details(&self, now: Timestamp, name: &str) -> Result<SkillDetails, String> {
         let record = self.record(now, name)?;
         let has_drifted = self.engine.is_drifting(name) || record.reason == Some(Reason::Removed);
-        let verb = if self.catalog.is_pinned(name) {
+        let verb = if has_drifted && self.catalog.is_pinned(name) {
             "pin"
         } else {
             "accept"
         };
-        let accept_command = has_drifted.then(|| self.alerting.command_line(verb, name));
+        let needs_decision = has_drifted || self.engine.rerouted_since(name).is_some();
+        let accept_command = needs_decision.then(|| self.alerting.command_line(verb, name));
 
         let redactor = self.catalog.redactor();
         let mut facts = Vec::new();

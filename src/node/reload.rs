@@ -94,6 +94,7 @@ impl Node {
         change: CatalogChange,
         scope: RemovalScope,
     ) {
+        self.catalog_revision += 1;
         let has_removed = !change.removed.is_empty();
         for id in change.removed {
             self.remove_skill(now, id, scope);

@@ -39,6 +39,8 @@ pub(crate) enum StoreWrite {
     Drift(Box<DriftEvent>),
     /// The skill's drift was accepted at this time.
     DriftAccepted(Arc<str>, Timestamp),
+    /// The routing tests that the skill broke during this time were accepted at its end.
+    ReroutesAccepted(Arc<str>, Range<Timestamp>),
     /// New notifications, with the alert log that counts them as sent. They are one write, so that
     /// a crash neither loses a notification nor has it written twice.
     Alerts {

@@ -128,7 +128,10 @@ pub(super) fn compact(writes: &mut Vec<StoreWrite>) {
     writes.reverse();
     writes.retain_mut(|write| match write {
         StoreWrite::Probe(..) | StoreWrite::RollUp | StoreWrite::Prune(..) => false,
-        StoreWrite::Status(_) | StoreWrite::StatusIfChanged(_) | StoreWrite::Drift(_) => {
+        StoreWrite::Status(_)
+        | StoreWrite::StatusIfChanged(_)
+        | StoreWrite::Drift(_)
+        | StoreWrite::ReroutesAccepted(..) => {
             event_count += 1;
             event_count <= MAX_KEPT_EVENTS
         }

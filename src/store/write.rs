@@ -2,6 +2,8 @@
 //!
 //! It runs on the writer's thread, inside a transaction that the caller begins and commits.
 
+use std::ops::Range;
+
 use chrono::DateTime;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::Serialize;
@@ -42,6 +44,7 @@ pub(super) fn apply(db: &Connection, write: &StoreWrite) -> rusqlite::Result<()>
         StoreWrite::StatusIfChanged(record) => add_status_if_changed(db, record),
         StoreWrite::Drift(drift) => add_event(db, &drift.record, "drift", &json(drift)),
         StoreWrite::DriftAccepted(name, at) => mark_drift_accepted(db, name, *at),
+        StoreWrite::ReroutesAccepted(name, open) => mark_reroutes_accepted(db, name, open),
         StoreWrite::Alerts { notifications, log } => {
             for notification in notifications {
                 let sql = "INSERT OR IGNORE INTO outbox VALUES (?, ?)";
@@ -138,8 +141,26 @@ fn mark_drift_accepted(db: &Connection, name: &str, at: Timestamp) -> rusqlite::
           AND body ->> 'accepted_at' IS NULL
           AND at >= (SELECT coalesce(max(at), 0) FROM events
                      WHERE skill = ?1 AND kind = 'status' AND status = 'normal')";
-    let at = json(&DateTime::from_timestamp_millis(at.as_millis()));
-    execute(db, sql, params![skill_id(db, name)?, at.trim_matches('"')])
+    execute(db, sql, params![skill_id(db, name)?, json_time(at)])
+}
+
+fn mark_reroutes_accepted(
+    db: &Connection,
+    name: &str,
+    open: &Range<Timestamp>,
+) -> rusqlite::Result<()> {
+    let sql = "
+        UPDATE events SET body = json_set(body, '$.accepted_at', ?2)
+        WHERE skill = ?1 AND kind = 'drift' AND at >= ?3
+          AND body ->> '$.changes[0].kind' = 'routing' AND body ->> 'accepted_at' IS NULL";
+    let values = params![skill_id(db, name)?, json_time(open.end), open.start];
+    execute(db, sql, values)
+}
+
+/// A time as it is written in JSON, without the quotes.
+fn json_time(at: Timestamp) -> String {
+    let quoted = json(&DateTime::from_timestamp_millis(at.as_millis()));
+    quoted.trim_matches('"').to_owned()
 }
 
 /// The number that stands for a skill in the other tables. A new name is given one.

@@ -12,10 +12,12 @@ use super::error::ApiError;
 use super::state::WebState;
 use crate::config::HumanDuration;
 use crate::control::{self, ControlRequest, ControlResponse};
-use crate::model::Duration;
+use crate::model::{Duration, query_error};
+use crate::search::DEFAULT_TOP;
 use crate::text::count;
 
 const MAX_SKILLS_PER_SERIES_REQUEST: usize = 100;
+const MAX_SEARCH_MATCHES: usize = 1000;
 const DEFAULT_PERIOD_SECS: u64 = 86_400;
 const HEALTH_CHECK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -73,6 +75,50 @@ pub(crate) async fn series(
         .await
 }
 
+/// `GET /api/v1/search`: the best skills for a request.
+pub(crate) async fn search(
+    State(state): State<WebState>,
+    Query(pairs): QueryPairs,
+) -> Result<Response, ApiError> {
+    let mut query = None;
+    let mut top = DEFAULT_TOP;
+    for (name, value) in pairs {
+        match name.as_str() {
+            "q" | "query" if query.is_none() => query = Some(value),
+            "q" | "query" => return Err(bad_request("give `q` only once")),
+            "top" => match value.parse() {
+                Ok(number @ 1..=MAX_SEARCH_MATCHES) => top = number,
+                _ => {
+                    let message = format!("`top`: write a number from 1 to {MAX_SEARCH_MATCHES}");
+                    return Err(bad_request(message));
+                }
+            },
+            _ => {
+                return Err(bad_request(format!(
+                    "`{name}` is unknown; use `q` and `top`"
+                )));
+            }
+        }
+    }
+    let query = query.unwrap_or_default();
+    if let Some(why) = query_error(&query) {
+        return Err(bad_request(format!("`q`: {why}")));
+    }
+    let request = ControlRequest::Search {
+        query: query.clone(),
+        top,
+    };
+    let render = move |answer| match answer {
+        ControlResponse::Search(found) => Some(Json(found.to_json(&query)).into_response()),
+        _ => None,
+    };
+    state.ask(request, render).await
+}
+
+fn bad_request(message: impl Into<String>) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, message)
+}
+
 fn to_json(answer: ControlResponse) -> Option<Response> {
     match answer {
         ControlResponse::Overview(overview) => Some(Json(overview).into_response()),
@@ -93,7 +139,6 @@ struct HistoryParams {
 
 impl HistoryParams {
     fn parse(Query(pairs): QueryPairs, max_skills: usize) -> Result<Self, ApiError> {
-        let bad_request = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
         let mut skills = Vec::new();
         let mut span = HumanDuration::seconds(DEFAULT_PERIOD_SECS);
         for (name, value) in pairs {

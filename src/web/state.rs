@@ -15,6 +15,8 @@ use crate::control::{self, ControlRequest, ControlResponse, Query};
 /// How many responses may be built at once. Each may hold the records of every skill, so this
 /// bounds the memory that visitors can use.
 const MAX_CONCURRENT_QUERIES: usize = 4;
+/// Searches have their own limit, so that a slow model does not hold up the page or the metrics.
+const MAX_CONCURRENT_SEARCHES: usize = 16;
 
 /// The state that axum hands to each handler.
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub(crate) struct WebState {
     /// The `http` section of the config, which a reload may change.
     pub access: watch::Receiver<HttpSettings>,
     query_permits: Arc<Semaphore>,
+    search_permits: Arc<Semaphore>,
 }
 
 impl WebState {
@@ -39,6 +42,7 @@ impl WebState {
             events,
             access,
             query_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_QUERIES)),
+            search_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_SEARCHES)),
         }
     }
 
@@ -49,10 +53,14 @@ impl WebState {
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         request: ControlRequest,
-        render: fn(ControlResponse) -> Option<T>,
+        render: impl FnOnce(ControlResponse) -> Option<T> + Send + 'static,
     ) -> Result<T, ApiError> {
         let stopping = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the daemon is stopping");
-        let _permit = self.query_permits.acquire().await;
+        let permits = match request {
+            ControlRequest::Search { .. } => &self.search_permits,
+            _ => &self.query_permits,
+        };
+        let _permit = permits.acquire().await;
         match control::ask_in_process(&self.queries, request).await {
             None => Err(stopping()),
             Some(ControlResponse::Refused(why)) => Err(ApiError::new(StatusCode::NOT_FOUND, why)),

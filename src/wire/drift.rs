@@ -60,6 +60,8 @@ pub enum ChangeKind {
     Wording,
     /// The skill has stopped finding anything.
     Empty,
+    /// The request of a routing test goes to another skill. `before` and `after` name the two.
+    Routing,
     /// A kind from a later release. It is never written.
     #[serde(other)]
     Other,

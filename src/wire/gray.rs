@@ -37,10 +37,10 @@ impl Gray {
 pub enum Advice {
     /// It is normal, and no worse on any measure. It can replace the active version.
     Promote,
-    /// It is too early to say.
+    /// It is too early to say, or its wording breaks a routing test.
     #[default]
     Hold,
-    /// It is worse on some measure. Routers should stop using it.
+    /// It is worse on some measure other than routing. Routers should stop using it.
     RollBack,
 }
 
@@ -69,6 +69,8 @@ pub enum Measure {
     ParamErrors,
     /// Whether the outputs have every field, and type of field, that callers rely on.
     Shape,
+    /// Whether the routing tests still pass with its wording. If not, the verdict is `hold`.
+    Routing,
     /// A measure from a later release. It is never written.
     #[serde(other)]
     Other,

@@ -162,6 +162,8 @@ pub enum ConcernKind {
     Schema,
     /// Routers choose it more or less often since it changed.
     Shift,
+    /// A change of it has broken a routing test.
+    Routing,
     /// The TLS certificate of its target expires soon.
     Certificate,
     /// A workflow could not remove what it created.

@@ -5,8 +5,10 @@
 //! verdict. The verdict is advice to routers and people, and must not change either version's
 //! status. The statistics are in `trial.rs`.
 
+mod routing_check;
 mod trial;
 
+pub use routing_check::RoutingCheck;
 pub(super) use trial::{CallOrigin, Trial};
 use trial::{MAX_BLOCK_AGE, TrialArm};
 
@@ -55,6 +57,30 @@ impl Engine {
         });
     }
 
+    /// Takes what the routing tests say of the gray version `gray_id`, or `None` if there are none.
+    /// A pending check does not replace a finished one of the same wordings, as after a restart.
+    pub fn handle_routing_check(
+        &mut self,
+        now: Timestamp,
+        gray_id: &str,
+        check: Option<RoutingCheck>,
+    ) {
+        let Some(&key) = self.keys.get(gray_id) else {
+            return;
+        };
+        self.update_trial(now, key, |trial| {
+            if let (Some(old), Some(new)) = (&trial.routing, &check)
+                && old.wording_hash == new.wording_hash
+                && new.evidence.finding == Finding::Undecided
+            {
+                return false;
+            }
+            let has_changed = trial.routing != check;
+            trial.routing = check;
+            has_changed
+        });
+    }
+
     /// Adds calls of the skill at `key` to each trial that it is part of: those of its gray
     /// versions, and its own if it is one.
     pub(super) fn add_to_trials(
@@ -92,7 +118,7 @@ impl Engine {
     pub(super) fn overrule_roll_back(&mut self, now: Timestamp, key: SkillKey) {
         self.update_trial(now, key, |trial| {
             if trial.verdict() == Advice::RollBack {
-                *trial = Trial::new(trial.versions_hash);
+                trial.restart(trial.versions_hash);
                 trial.is_shape_accepted = true;
             }
             true
@@ -137,7 +163,7 @@ impl Engine {
         let findings_before: Vec<_> = trial.findings().collect();
         let is_restarted = trial.versions_hash != versions_hash;
         if is_restarted {
-            *trial = Trial::new(versions_hash);
+            trial.restart(versions_hash);
         }
         let is_updated = update(trial);
         if !is_updated && !is_restarted {

@@ -9,6 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::routing_check::RoutingCheck;
 use crate::engine::reports::CallStats;
 use crate::engine::stats::{EProcess, Proportion, RateComparison};
 use crate::model::{Duration, Timestamp, serde_as_array};
@@ -117,6 +118,9 @@ pub(crate) struct Trial {
     pub shape_breaks: Option<Vec<String>>,
     /// Whether the user has said that the shape is intended.
     pub is_shape_accepted: bool,
+    /// `None` if there are no routing tests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<RoutingCheck>,
     /// Whether `promote` has been announced. That is done once, though the verdict may waver.
     #[serde(rename = "was_promoted")]
     pub is_promotion_announced: bool,
@@ -125,19 +129,22 @@ pub(crate) struct Trial {
 }
 
 impl Trial {
-    pub(crate) fn new(versions_hash: u32) -> Self {
-        Self {
+    /// Forgets all calls. What the routing tests say does not depend on those, and is kept.
+    pub(crate) fn restart(&mut self, versions_hash: u32) {
+        *self = Self {
             versions_hash,
+            routing: self.routing.take(),
             ..Self::default()
-        }
+        };
     }
 
-    /// One worse measure is enough to roll back, and promotion needs all of them decided.
+    /// One worse measure, other than routing, is enough to roll back. Promotion needs all of them
+    /// to be not worse.
     pub(crate) fn verdict(&self) -> Advice {
-        let has = |finding| self.findings().any(|found| found == finding);
-        if has(Finding::Worse) {
+        let harms = |it: &Evidence| it.finding == Finding::Worse && it.measure != Measure::Routing;
+        if self.evidence.iter().any(harms) {
             Advice::RollBack
-        } else if has(Finding::Undecided) || self.evidence.is_empty() {
+        } else if self.evidence.is_empty() || self.findings().any(|it| it != Finding::NotWorse) {
             Advice::Hold
         } else {
             Advice::Promote
@@ -222,6 +229,7 @@ impl Trial {
             self.latency_evidence(origin),
             self.param_error_evidence(origin),
             self.shape_evidence(),
+            self.routing.as_ref().map(|check| check.evidence.clone()),
         ];
         self.evidence = measures.into_iter().flatten().collect();
     }

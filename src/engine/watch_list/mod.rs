@@ -38,7 +38,12 @@ impl Engine {
         }
     }
 
-    fn review_watch_list(&mut self, now: Timestamp, key: SkillKey, usage_time: Duration) {
+    pub(super) fn review_watch_list(
+        &mut self,
+        now: Timestamp,
+        key: SkillKey,
+        usage_time: Duration,
+    ) {
         let Some(entry) = self.entries.get_mut(&key) else {
             return;
         };

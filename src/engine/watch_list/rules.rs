@@ -45,6 +45,7 @@ pub(crate) fn concerns(entry: &SkillEntry, limits: &WatchLimits, now: Timestamp)
         (ConcernKind::Offered, rules.seldom_offered()),
         (ConcernKind::Unused, rules.unused()),
         (ConcernKind::Shift, rules.routing_shift()),
+        (ConcernKind::Routing, rules.broken_routing_tests()),
         (ConcernKind::Certificate, rules.expiring_certificate()),
     ];
     let mut concerns = Vec::new();
@@ -207,6 +208,10 @@ impl WatchRules<'_> {
 
     fn routing_shift(&self) -> Option<String> {
         self.entry.state.shift.as_ref()?.finding.clone()
+    }
+
+    fn broken_routing_tests(&self) -> Option<String> {
+        self.entry.state.describe_reroutes(&self.entry.plan.id)
     }
 
     fn expiring_certificate(&self) -> Option<String> {
