@@ -50,6 +50,8 @@ pub(crate) struct RoutingTestRun {
     pub used_embeddings: bool,
     /// Says so if there is a model, and it could not be used.
     pub warning: Option<String>,
+    /// The cause alone, for a caller that does not go on by words.
+    pub model_error: Option<String>,
 }
 
 impl Searcher {
@@ -123,11 +125,11 @@ impl Searcher {
     /// Runs all cases with the model or, if it fails for any, all by words.
     pub(crate) async fn run_tests(&self, cases: &[RoutingCase], top: usize) -> RoutingTestRun {
         let queries: Vec<_> = cases.iter().map(|case| case.query.as_str()).collect();
-        let (vectors, warning) = match &self.model {
+        let (vectors, model_error) = match &self.model {
             None => (None, None),
             Some(model) => match model.vectors(&queries, Duration::MAX).await {
                 Ok(vectors) => (Some(vectors), None),
-                Err(why) => (None, Some(fallback_warning(why))),
+                Err(why) => (None, Some(why)),
             },
         };
         let used_embeddings = vectors.is_some();
@@ -147,7 +149,8 @@ impl Searcher {
         RoutingTestRun {
             results,
             used_embeddings,
-            warning,
+            warning: model_error.clone().map(fallback_warning),
+            model_error,
         }
     }
 }

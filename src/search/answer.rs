@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::index::SearchIndex;
 use super::ranking::{RankedSkill, SearchRequest};
@@ -78,6 +79,14 @@ impl SearchIndex {
 }
 
 impl SearchAnswer {
+    /// What `search --json` prints, and the HTTP API returns.
+    pub(crate) fn to_json(&self, query: &str) -> Value {
+        let mut answer = json!(self);
+        answer["query"] = json!(query);
+        answer["note"] = json!(self.caution());
+        answer
+    }
+
     /// What a person must know before taking the first match, if anything.
     pub(crate) fn caution(&self) -> Option<String> {
         if self.nothing_fits {

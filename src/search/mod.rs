@@ -6,6 +6,7 @@
 //! - `vectors` compares by meaning. The `embeddings` module fetches what it needs.
 //! - `ranking` joins these with the user's hints and with health, and `answer` words the result.
 //! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
+//! - `wording` is what the daemon stores of the skills, to tell what a change does to those cases.
 //!
 //! Health is not in the index, but is asked for at each search. So a change of status rebuilds
 //! nothing.
@@ -23,6 +24,7 @@ mod tests;
 mod triggers;
 mod vectors;
 mod vocabulary;
+mod wording;
 
 pub(crate) use advice::advise;
 pub(crate) use answer::{SearchAnswer, SkillHealth};
@@ -31,6 +33,7 @@ pub(crate) use index::SearchIndex;
 pub(crate) use ranking::SearchRequest;
 pub(crate) use routing_test::{CaseResult, run_case};
 pub(crate) use vectors::{Similarities, SkillVectors, Vector, texts_to_embed};
+pub(crate) use wording::{CatalogWording, SkillWording, WordingChange, Wordings, awaits_wording};
 
 /// How many matches are given unless more or fewer are asked for.
 pub(crate) const DEFAULT_TOP: usize = 5;

@@ -250,6 +250,8 @@ fn worst_effect(items: &[&NotificationItem]) -> &'static str {
         "it breaks callers"
     } else if changes().any(|change| change.kind == Some(ChangeKind::Empty)) {
         "it no longer finds anything"
+    } else if changes().any(|change| change.kind == Some(ChangeKind::Routing)) {
+        "requests go to another skill"
     } else {
         "what the model is told"
     }

@@ -14,7 +14,6 @@ use anstream::{eprintln, println};
 use anyhow::bail;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
-use serde_json::json;
 
 use super::config_file::ConfigFile;
 use super::exit::Exit;
@@ -197,10 +196,7 @@ fn print_answer(
 ) -> anyhow::Result<()> {
     print_warnings(&answer.warnings);
     if as_json {
-        let mut printed = json!(answer);
-        printed["query"] = json!(query);
-        printed["note"] = json!(answer.caution());
-        return print_json(&printed);
+        return print_json(&answer.to_json(query));
     }
     if let Some(caution) = answer.caution() {
         println!("{}", paint(style::WARNING, caution));
