@@ -51,6 +51,7 @@ mod reports;
 mod rotation;
 mod schemas;
 mod search;
+mod search_daemon;
 mod secrets;
 mod stores;
 mod support;
