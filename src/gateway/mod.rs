@@ -5,7 +5,8 @@
 //! - `caller`: the client behind one request, and how to ask it something.
 //! - `upstream`: the MCP servers, and each client's sessions with them.
 //! - `calls`: the arguments and the result of one call, and skills that are not MCP tools.
-//! - `tools`: which tools are offered, and where a call goes.
+//! - `path_store`: the file of learned paths.
+//! - `tools`: which tools are offered or found, and where a call goes.
 //! - `relay`: answers clients, and passes on all that is not about tools.
 //! - `loops` and `reload`: keep the gateway from being its own server, and follow the user's files.
 //! - `memory`: returns freed memory to the system.
@@ -19,6 +20,7 @@ mod calls;
 pub(crate) mod install;
 mod loops;
 mod memory;
+mod path_store;
 mod relay;
 mod reload;
 mod tools;
@@ -31,6 +33,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::path_store::PathStore;
 use self::relay::Relay;
 pub(crate) use self::reload::ConfigLoader;
 use self::reload::Reloader;
@@ -44,6 +47,7 @@ const TOKEN_VARIABLE: &str = "SKILLWATCH_GATEWAY_TOKEN";
 /// Serves on `listen`, or else on stdio, until the client leaves or `stop` is cancelled.
 pub(crate) async fn run(
     load: ConfigLoader,
+    paths: PathStore,
     listen: Option<SocketAddr>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -66,7 +70,7 @@ pub(crate) async fn run(
     let config = reloader.current();
     let upstreams = Upstreams::start(&config.registry, config.prober.http.clone());
     let settings = config.registry.settings.gateway.clone();
-    let (tools, upkeep) = Tools::start(config, upstreams.clone(), router_name(own_address))?;
+    let (tools, upkeep) = Tools::start(config, upstreams.clone(), paths, router_name(own_address))?;
     let relay = Relay {
         tools: tools.clone(),
         upstreams: upstreams.clone(),

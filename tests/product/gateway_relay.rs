@@ -4,7 +4,7 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use crate::support::gateway::{HttpGateway, MODERN, McpClient, OLDER, TOKEN, text_of};
+use crate::support::gateway::{HttpGateway, MODERN, McpClient, OLDER, TOKEN, printed_by, text_of};
 use crate::support::*;
 
 const TASKS: &str = "io.modelcontextprotocol/tasks";
@@ -412,13 +412,6 @@ async fn a_line_past_the_limit_gets_an_error_and_the_next_is_served() {
 fn everything() -> Project {
     let server = part("node/node_modules/@modelcontextprotocol/server-everything/dist/index.js");
     project_with(json!({"all": {"command": ["node", server]}}), json!({}))
-}
-
-async fn printed_by(mut client: Command) -> Value {
-    let output = tokio::time::timeout(DEADLINE, client.kill_on_drop(true).output());
-    let output = output.await.unwrap().unwrap();
-    let log = String::from_utf8_lossy(&output.stderr);
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{log}"))
 }
 
 #[tokio::test]

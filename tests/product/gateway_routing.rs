@@ -27,16 +27,6 @@ async fn error_of(client: &McpClient, tool: &str) -> String {
     text_of(&result)
 }
 
-/// The settings of an odd_mcp.py with these tools, which runs in the project's folder `name`.
-fn odd_server(project: &Project, name: &str, tools: Value) -> Value {
-    project.write(
-        &format!("{name}/server.json"),
-        json!({"tools": tools}).to_string(),
-    );
-    let command = json!([python(), repository("tests/parts/odd_mcp.py")]);
-    json!({"command": command, "cwd": project.path(name)})
-}
-
 #[tokio::test]
 async fn a_gray_version_keeps_its_share_of_callers_while_a_daemon_runs() {
     let http = Http::start().await;

@@ -95,6 +95,7 @@ impl McpSession<'_> {
             params: &params,
             arguments: None,
             input_schema: skill.contract.input.as_ref().map(|schema| &schema.json),
+            is_wrapped: false,
             is_repeatable: only_reads(skill),
             timeout: step.timeout,
             max_bytes: skill.max_reply_bytes,

@@ -46,14 +46,6 @@ pub(super) struct RelayService {
     has_one_client: bool,
     parked: ParkedCalls,
     tickets: Tickets,
-    header_schemas: Mutex<HeaderSchemas>,
-}
-
-/// The input schemas in one list of tools that ask for arguments in headers, by their tools' names.
-#[derive(Default)]
-struct HeaderSchemas {
-    list: Option<Arc<RawValue>>,
-    by_name: HashMap<String, Value>,
 }
 
 impl Service for RelayService {
@@ -121,7 +113,6 @@ impl RelayService {
             has_one_client,
             parked: ParkedCalls::default(),
             tickets: Tickets::default(),
-            header_schemas: Mutex::default(),
         }
     }
 
@@ -162,36 +153,18 @@ impl RelayService {
             return self.route(&caller).await;
         }
         if caller.request().method == "tools/call" {
-            self.check_headers(caller.request(), self.tools.list().await)?;
+            self.check_headers(caller.request()).await?;
         }
         let result = self.route(&caller).await?;
         Ok(self.tickets.issue(caller.peer(), result))
     }
 
-    fn check_headers(
-        &self,
-        call: &ClientRequest,
-        list: Arc<RawValue>,
-    ) -> Result<(), Box<RawValue>> {
-        let mut schemas = lock(&self.header_schemas);
-        if !schemas
-            .list
-            .as_ref()
-            .is_some_and(|it| Arc::ptr_eq(it, &list))
-        {
-            let tools: Vec<&RawValue> = serde_json::from_str(list.get()).unwrap_or_default();
-            let marked = tools
-                .into_iter()
-                .filter(|it| it.get().contains("x-mcp-header"));
-            schemas.by_name = marked
-                .filter_map(|tool| field_as(tool, "name").zip(field_as(tool, "inputSchema")))
-                .collect();
-            schemas.list = Some(list);
-        }
-        if !schemas.by_name.is_empty()
+    async fn check_headers(&self, call: &ClientRequest) -> Result<(), Box<RawValue>> {
+        let schemas = self.tools.header_schemas().await;
+        if !schemas.is_empty()
             && let Some(headers) = &call.headers
             && let Some(name) = field_as::<String>(&call.params, "name")
-            && let Some(schema) = schemas.by_name.get(&name)
+            && let Some(schema) = schemas.get(&name)
         {
             return check_argument_headers(headers, &call.params, schema);
         }

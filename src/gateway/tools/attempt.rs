@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use serde_json::value::RawValue;
 
 use super::breaker::{Admission, CallFinding, CallOrigin, ToolOutage};
-use super::catalog::{CatalogEntry, ServedConfig, ToolKind};
+use super::catalog::ServedConfig;
 use super::decisions;
+use super::entry::{CatalogEntry, ToolKind};
 use super::list::{SteadyClock, ToolList};
 use super::monitor::MonitorLink;
 use super::results::{AnsweredCall, RawAnswer, ToolResponse};
@@ -34,6 +35,8 @@ pub(super) struct OutgoingCall<'a> {
     pub params: &'a RawValue,
     pub origin: CallOrigin,
     pub may_be_task: bool,
+    /// It came through `call_tool`.
+    pub is_wrapped: bool,
 }
 
 /// Why a call was not sent to a skill.
@@ -129,6 +132,7 @@ impl OutgoingCall<'_> {
                     arguments: new_text,
                     input_schema: entry.input_schema.as_ref().map(|schema| &schema.json),
                     is_repeatable: entry.only_reads,
+                    is_wrapped: self.is_wrapped,
                     timeout,
                     max_bytes: skill.max_reply_bytes.max(MAX_ANSWER_BYTES),
                 };

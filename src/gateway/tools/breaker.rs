@@ -7,6 +7,8 @@
 //! Failures may be particular to one client's session, or to arguments that crash the tool. While
 //! they all have a client or such arguments in common, a call that differs is a trial at once.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use crate::model::{Duration, Timestamp};
 use crate::wire::Reason;
 
@@ -21,6 +23,16 @@ const IN_USE_PERIOD: Duration = Duration::from_secs(300);
 pub(super) struct CallOrigin {
     pub client: u64,
     pub arguments: u64,
+}
+
+impl CallOrigin {
+    pub(super) fn of(client_key: &str, arguments: &str) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        Self {
+            client: hasher.hash_one(client_key),
+            arguments: hasher.hash_one(arguments),
+        }
+    }
 }
 
 /// A failure for which the tool is to blame.
@@ -209,6 +221,11 @@ impl Breaker {
 
     pub(super) fn is_open(&self) -> bool {
         self.open_streak().is_some()
+    }
+
+    /// Why the last call failed, if it did.
+    pub(super) fn reason(&self) -> Option<Reason> {
+        self.streak.map(|streak| streak.reason)
     }
 
     /// The failures in a row so far.

@@ -1,10 +1,10 @@
 //! One `tools/call` from start to end: finds its tool, routes it, and finishes and records it.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use rmcp::model::ErrorCode;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,14 +12,19 @@ use serde_json::value::RawValue;
 
 use super::attempt::OutgoingCall;
 use super::breaker::CallOrigin;
-use super::catalog::{Catalog, CatalogEntry, ServedConfig, WithheldTool};
+use super::catalog::{Catalog, ServedConfig, WithheldTool};
 use super::decisions;
+use super::entry::CatalogEntry;
+use super::learning::ServedCall;
 use super::metrics::CallEnding;
 use super::monitor::MonitorLink;
+use super::outline::SEARCH_TOOL;
 use super::records::{CallLog, CallRecord};
 use super::results::{self, ToolResponse};
 use super::route::CallRoute;
+use super::search::search_tools;
 use super::shared::SharedTools;
+use super::wrapped::{self, MAX_QUOTED_NAME_CHARS};
 use crate::gateway::caller::Caller;
 use crate::gateway::calls::{error_result, finish_result, redact_json};
 use crate::mcp::server::error_object;
@@ -31,7 +36,6 @@ use crate::text::one_line;
 const STARTING_SOURCE_WAIT: Duration = Duration::from_secs(10);
 /// A larger result is redacted and cut on another thread.
 const MAX_INLINE_BYTES: usize = 128 << 10;
-const MAX_QUOTED_NAME_CHARS: usize = 100;
 
 /// The parts of a request's `params` that decide where it goes.
 #[derive(Deserialize)]
@@ -90,11 +94,56 @@ impl Drop for RecordedCall<'_> {
     }
 }
 
-/// Answers a `tools/call`.
+/// What a name stands for.
+enum NamedTool<'a> {
+    Served(&'a Arc<CatalogEntry>),
+    Withheld(&'a WithheldTool),
+    /// The gateway's own `search_tools` or `call_tool`.
+    Own,
+    Unknown,
+}
+
+impl<'a> NamedTool<'a> {
+    /// Inside a `call_tool`, a real tool comes before our own, and a skill's id will do too.
+    fn find(catalog: &'a Catalog, name: &str, is_wrapped: bool) -> Self {
+        if !is_wrapped && catalog.is_own_tool(name) {
+            return Self::Own;
+        }
+        let mut served = catalog.by_name.get(name);
+        if is_wrapped && served.is_none() {
+            served = catalog.by_id.get(name).filter(|it| it.name.is_some());
+        }
+        if let Some(entry) = served {
+            return Self::Served(entry);
+        }
+        let mut withheld = catalog.withheld.get(name);
+        if is_wrapped && withheld.is_none() {
+            withheld = catalog.withheld.values().find(|it| *it.id == *name);
+        }
+        match withheld {
+            Some(tool) => Self::Withheld(tool),
+            None if is_wrapped && name == SEARCH_TOOL => Self::Own,
+            None => Self::Unknown,
+        }
+    }
+
+    /// Whether no source that is still starting could change it.
+    fn is_final(&self) -> bool {
+        match self {
+            Self::Served(_) | Self::Own => true,
+            // A workflow is withheld until the servers of its steps have started.
+            Self::Withheld(tool) => !tool.why.may_pass(),
+            Self::Unknown => false,
+        }
+    }
+}
+
+/// Answers a `tools/call`. With `is_wrapped`, `params` were taken out of a `call_tool`.
 pub(super) async fn call_tool(
     shared: &SharedTools,
     caller: &Caller,
     params: &RawValue,
+    is_wrapped: bool,
 ) -> ToolResponse {
     let started = Instant::now();
     let Ok(request) = serde_json::from_str::<ToolCallParams>(params.get()) else {
@@ -104,18 +153,23 @@ pub(super) async fn call_tool(
     };
     let name = &*request.name;
     let mut catalog = shared.state.borrow().catalog.clone();
-    if !catalog.by_name.contains_key(name) {
-        catalog = Box::pin(wait_for_tool(shared, name)).await;
+    if !NamedTool::find(&catalog, name, is_wrapped).is_final() {
+        catalog = Box::pin(wait_for_tool(shared, name, is_wrapped)).await;
     }
     let monitor = shared.monitor();
     monitor.ready().await;
 
-    let called = catalog.by_name.get(name);
-    let withheld = catalog.withheld.get(name);
-    let skill = match (called, withheld) {
-        (Some(called), _) => called.id(),
-        (None, Some(withheld)) => &withheld.id,
-        (None, None) => {
+    let (skill, called, withheld) = match NamedTool::find(&catalog, name, is_wrapped) {
+        NamedTool::Served(called) => (called.id(), Some(called), None),
+        NamedTool::Withheld(withheld) => (&*withheld.id, None, Some(withheld)),
+        NamedTool::Own => return call_own_tool(shared, caller, params, &request).await,
+        NamedTool::Unknown if is_wrapped => {
+            let (name, catalog) = (name.to_owned(), catalog.clone());
+            let explain = move || wrapped::unknown_tool_message(&name, &catalog);
+            let message = tokio::task::spawn_blocking(explain).await;
+            return Ok(error_result(&message.unwrap_or_default()));
+        }
+        NamedTool::Unknown => {
             let name = one_line(name, MAX_QUOTED_NAME_CHARS);
             return Err(invalid_params(&format!("Unknown tool: {name}")));
         }
@@ -143,11 +197,7 @@ pub(super) async fn call_tool(
         return Ok(error_result(&message.unwrap_or_default()));
     };
 
-    let hasher = BuildHasherDefault::<DefaultHasher>::new();
-    let origin = CallOrigin {
-        client: hasher.hash_one(caller.key()),
-        arguments: hasher.hash_one(request.arguments.map_or("{}", RawValue::get)),
-    };
+    let origin = CallOrigin::of(caller.key(), request.arguments.map_or("{}", RawValue::get));
     let route = CallRoute {
         call: OutgoingCall {
             config,
@@ -159,6 +209,7 @@ pub(super) async fn call_tool(
             params,
             origin,
             may_be_task: request.task.is_some(),
+            is_wrapped,
         },
         catalog: &catalog,
         called,
@@ -175,6 +226,17 @@ pub(super) async fn call_tool(
 
     let response = match routed.response {
         Ok(mut result) => {
+            if matches!(routed.ending, CallEnding::Ok) {
+                let served = ServedCall {
+                    entry: called,
+                    arguments: request.arguments,
+                    result: &result,
+                    redactor: &config.prober.redactor,
+                };
+                shared
+                    .learner
+                    .note_call(caller, &served, shared.clock.now());
+            }
             let answerer = routed.answered_by.and_then(|it| it.declared.mcp.as_ref());
             if answerer.is_some_and(|it| it.is_modern) && !caller.allows_any_structure() {
                 result = results::for_older_client(result);
@@ -195,17 +257,29 @@ pub(super) async fn call_tool(
     response
 }
 
+/// The future is boxed because it recurses, and to keep that of a plain call small.
+fn call_own_tool<'a>(
+    shared: &'a SharedTools,
+    caller: &'a Caller,
+    params: &'a RawValue,
+    request: &'a ToolCallParams<'a>,
+) -> BoxFuture<'a, ToolResponse> {
+    Box::pin(async move {
+        if request.name == SEARCH_TOOL {
+            return Ok(search_tools(shared, caller, request.arguments).await);
+        }
+        match wrapped::direct_params(params, request.arguments).await {
+            Ok(direct) => call_tool(shared, caller, &direct, true).await,
+            Err(message) => Ok(error_result(&message)),
+        }
+    })
+}
+
 /// The catalog, once it knows `name` or no source is left that could bring it.
-async fn wait_for_tool(shared: &SharedTools, name: &str) -> Arc<Catalog> {
+async fn wait_for_tool(shared: &SharedTools, name: &str, is_wrapped: bool) -> Arc<Catalog> {
     let mut state = shared.state.clone();
     let waiting = state.wait_for(|state| {
-        let catalog = &state.catalog;
-        // A workflow is withheld until the servers of its steps have started.
-        let is_denied = catalog
-            .withheld
-            .get(name)
-            .is_some_and(|it| !it.why.may_pass());
-        state.is_settled || is_denied || catalog.by_name.contains_key(name)
+        state.is_settled || NamedTool::find(&state.catalog, name, is_wrapped).is_final()
     });
     let _ = tokio::time::timeout(STARTING_SOURCE_WAIT, async { waiting.await.is_ok() }).await;
     shared.state.borrow().catalog.clone()

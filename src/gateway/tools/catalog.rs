@@ -4,19 +4,22 @@
 //! does, so that a call only looks things up. Health is not a part of it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::access::{AccessRules, ToolAccess, Withheld, is_named};
 use super::declared::DeclaredSkill;
+use super::entry::{CatalogEntry, ToolKind};
 use super::fields::with_field;
 use super::names::{self, NameRequest};
-use super::state::{CallQueue, QueueLimits, ToolState};
-use crate::config::GatewaySettings;
+use super::outline::{self, CALL_TOOL, OutlinedTool, SEARCH_TOOL};
+use super::state::{CallQueue, QueueLimits};
+use crate::config::{GatewaySettings, ToolListing};
 use crate::gateway::calls::LocalTool;
-use crate::mcp::to_raw;
-use crate::model::{Call, Schema, Skill, near_miss};
+use crate::mcp::{field_as, to_raw};
+use crate::model::{Call, Skill, near_miss};
 use crate::probe::Prober;
 use crate::registry::Registry;
 use crate::sync::lock;
@@ -39,52 +42,6 @@ impl ServedConfig {
     }
 }
 
-/// How a skill is listed and called.
-pub(super) enum ToolKind {
-    Mcp {
-        definition: Box<RawValue>,
-    },
-    Local {
-        tool: LocalTool,
-        /// For a workflow, the skill of each step.
-        steps: Vec<Option<Arc<Skill>>>,
-    },
-}
-
-/// A skill that may be called.
-pub(super) struct CatalogEntry {
-    pub declared: Arc<DeclaredSkill>,
-    /// `None` for a version that is reached only through the one in service.
-    pub name: Option<String>,
-    pub kind: ToolKind,
-    /// The schemas that the model is shown.
-    pub input_schema: Option<Arc<Schema>>,
-    pub output_schema: Option<Arc<Schema>>,
-    pub needs_confirmation: bool,
-    /// It is certain to change nothing, so a call may be sent twice.
-    pub only_reads: bool,
-    pub has_gray_version: bool,
-    pub state: Arc<Mutex<ToolState>>,
-    pub queue: Arc<CallQueue>,
-}
-
-impl CatalogEntry {
-    pub(super) fn skill(&self) -> &Arc<Skill> {
-        &self.declared.skill
-    }
-
-    pub(super) fn id(&self) -> &str {
-        &self.declared.skill.plan.id
-    }
-
-    pub(super) fn definition(&self) -> &RawValue {
-        match &self.kind {
-            ToolKind::Mcp { definition } => definition,
-            ToolKind::Local { tool, .. } => &tool.definition,
-        }
-    }
-}
-
 /// A name that a client may know, and that is not served.
 #[derive(Clone)]
 pub(super) struct WithheldTool {
@@ -104,6 +61,14 @@ pub(super) struct Catalog {
     pub warnings: BTreeSet<String>,
     /// The first clash under `names: plain` that no cached list has a part in.
     pub clash: Option<String>,
+    /// One more than that of the catalog before it.
+    pub generation: u64,
+    /// What is listed in place of the tools, in search mode.
+    pub outline: Option<Arc<RawValue>>,
+    /// The input schemas that ask for arguments in headers, by their tools' names.
+    pub header_schemas: Arc<HashMap<String, Value>>,
+    /// This or an earlier catalog was in search mode, so a client may still show that list.
+    has_been_searched: bool,
     queues: HashMap<Arc<str>, Arc<CallQueue>>,
 }
 
@@ -117,6 +82,10 @@ impl Catalog {
             withheld: HashMap::new(),
             warnings: BTreeSet::new(),
             clash: None,
+            generation: 0,
+            outline: None,
+            header_schemas: Arc::default(),
+            has_been_searched: false,
             queues: HashMap::new(),
         }
     }
@@ -175,11 +144,52 @@ impl Catalog {
             }
         }
         catalog.listed.sort_by(|a, b| a.name.cmp(&b.name));
+        catalog.generation = previous.generation + 1;
+        catalog.choose_mode(previous, is_complete);
+        catalog.header_schemas = Arc::new(catalog.find_header_schemas());
         catalog.remember_removed(previous);
         if is_complete {
             catalog.warn_of_unused_names(&skills, &rules);
         }
         catalog
+    }
+
+    fn choose_mode(&mut self, previous: &Self, is_complete: bool) {
+        let had_too_many =
+            previous.outline.is_some() && previous.config.settings().tools == ToolListing::Auto;
+        let may_be_more = had_too_many && !is_complete;
+        if outline::is_search_mode(self.config.settings().tools, self.listed.len(), may_be_more) {
+            let mut tools = Vec::new();
+            for entry in &self.listed {
+                let first_tag = entry.skill().tags.first().map(String::as_str);
+                tools.push(OutlinedTool {
+                    group: entry.declared.source.as_deref().or(first_tag),
+                    name: entry.skill().short_name(),
+                });
+            }
+            self.outline =
+                Some(outline::search_mode_list(&tools, &self.config.prober.redactor).into());
+        }
+        self.has_been_searched = previous.has_been_searched || self.outline.is_some();
+    }
+
+    /// Whether a direct call of `name` is for the gateway's own `search_tools` or `call_tool`. If a
+    /// real tool has that name too, it is for the one that is listed.
+    pub(super) fn is_own_tool(&self, name: &str) -> bool {
+        self.has_been_searched
+            && [SEARCH_TOOL, CALL_TOOL].contains(&name)
+            && (self.outline.is_some() || !self.by_name.contains_key(name))
+    }
+
+    fn find_header_schemas(&self) -> HashMap<String, Value> {
+        let mut schemas = HashMap::new();
+        for (name, entry) in &self.by_name {
+            if entry.definition().get().contains("x-mcp-header") && !self.is_own_tool(name) {
+                let schema = field_as(entry.definition(), "inputSchema");
+                schemas.insert(name.clone(), schema.unwrap_or_default());
+            }
+        }
+        schemas
     }
 
     fn assign_names(&mut self, skills: &[&DeclaredSkill], previous: &Self) -> Vec<Option<String>> {
@@ -249,6 +259,7 @@ impl Catalog {
             has_gray_version: false,
             state,
             queue: self.queue_for(skill, previous),
+            declaration_hash: OnceLock::new(),
         })
     }
 

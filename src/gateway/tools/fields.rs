@@ -22,6 +22,10 @@ impl<'a> OrderedFields<'a> {
         Some(self.0.iter().rfind(|(name, _)| name == key)?.1)
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// The value of `key`, if there is no other field.
     pub(super) fn only_value(&self, key: &str) -> Option<&'a RawValue> {
         self.get(key).filter(|_| self.0.len() == 1)

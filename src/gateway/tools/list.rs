@@ -1,4 +1,5 @@
-//! The list that clients see: the catalog without the tools that cannot be used now.
+//! The list that clients see: the catalog without the tools that cannot be used now, or in
+//! search mode its outline.
 //!
 //! Its bytes are in models' prompt caches, so they are kept until a tool really comes or goes.
 
@@ -8,12 +9,14 @@ use std::time::Instant;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
-use super::catalog::{Catalog, CatalogEntry};
+use super::catalog::Catalog;
+use super::health::ToolHealth;
 use super::monitor::MonitorLink;
 use super::sources::CatalogState;
 use crate::mcp::to_raw;
 use crate::model::Timestamp;
 use crate::sync::lock;
+use crate::wire::Status;
 
 /// The time of day, as it goes on from the start. A clock that is set back would otherwise keep a
 /// breaker open.
@@ -68,7 +71,7 @@ impl ToolList {
         (!list.is_outdated && Arc::ptr_eq(&list.catalog, catalog)).then(|| list.json.clone())
     }
 
-    /// How many tools it has.
+    /// How many tools it has, or in search mode how many can be found.
     pub(super) fn count(&self) -> usize {
         let published = lock(&self.published);
         let flags = published.iter().flat_map(|list| &list.is_shown);
@@ -83,19 +86,16 @@ impl ToolList {
         now: Timestamp,
     ) -> Arc<RawValue> {
         let catalog = &state.catalog;
-        let is_usable = |entry: &Arc<CatalogEntry>| {
-            let source = entry.declared.source.as_deref();
-            !source.is_some_and(|name| state.down.contains(name))
-                && !lock(&entry.state).breaker.hides(now)
-                && monitor.status(entry.id()).is_ok()
+        let health = ToolHealth {
+            state,
+            monitor,
+            now,
+            origin: None,
         };
-        // A tool whose fallback works still gives answers.
         let is_shown: Vec<bool> = catalog
             .listed
             .iter()
-            .map(|entry| {
-                is_usable(entry) || catalog.served(&entry.skill().fallbacks).any(is_usable)
-            })
+            .map(|entry| health.of(entry, catalog).status != Status::Faulty)
             .collect();
 
         let mut published = lock(&self.published);
@@ -112,7 +112,10 @@ impl ToolList {
                 definitions.push(entry.definition());
             }
         }
-        let json: Arc<RawValue> = to_raw(&definitions).into();
+        let json = catalog
+            .outline
+            .clone()
+            .unwrap_or_else(|| to_raw(&definitions).into());
         if published
             .as_ref()
             .is_some_and(|list| list.json.get() != json.get())

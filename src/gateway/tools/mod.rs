@@ -2,11 +2,15 @@
 //!
 //! The catalog is built off the serving thread. `sources` follows each source's list, which `cache`
 //! keeps on disk. `declared` makes skills of it, `pins` and `access` say which may be used, and
-//! `catalog` gives those their `names`. `list` then leaves out the ones that are broken now.
+//! `catalog` gives each of those an `entry` and its `names`. `list` then leaves out the ones that
+//! `health` finds broken now.
 //!
 //! A `call` takes its `route` through one `attempt` for each skill that it is sent to. `results`
 //! reads each answer, `decisions` says what follows from it, and the `breaker` keeps count. `monitor`
 //! is the link to a daemon, and `records` and `metrics` tell the user what happened.
+//!
+//! In search mode the list is an `outline`. A `search` asks the `index`, `health` and `learning`, and
+//! `found` words its result. `wrapped` turns a `call_tool` into the direct call that it stands for.
 
 mod access;
 mod attempt;
@@ -16,34 +20,48 @@ mod call;
 mod catalog;
 mod decisions;
 mod declared;
+mod entry;
 mod fields;
+mod found;
+mod health;
+mod index;
+mod learning;
 mod list;
 mod metrics;
 mod monitor;
 mod names;
+mod outline;
 mod pins;
 mod records;
 mod results;
 mod route;
+mod search;
 mod shared;
 mod sources;
 mod state;
+mod wrapped;
 
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::ServedConfig;
+use self::index::CatalogIndexer;
+use self::learning::PathLearner;
 use self::list::{SteadyClock, ToolList};
 use self::monitor::MonitorLink;
 use self::records::CallLog;
 use self::shared::SharedTools;
 use self::sources::{CatalogState, CatalogUpdater, ReloadRequest};
 use super::caller::Caller;
+use super::path_store::PathStore;
 use super::upstream::Upstreams;
 use crate::sync::lock;
 
@@ -64,6 +82,7 @@ impl Tools {
     pub(crate) fn start(
         config: ServedConfig,
         upstreams: Upstreams,
+        paths: PathStore,
         router: String,
     ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Error> + Send + use<>)> {
         let records = config.settings().records.as_deref();
@@ -78,6 +97,8 @@ impl Tools {
             catalog: Arc::new(Catalog::empty(config.clone())),
             is_ready: false,
             is_settled: false,
+            awaits_tools: true,
+            unlisted: Arc::default(),
             down: Arc::default(),
         });
         let (reloads, reload_requests) = mpsc::channel(1);
@@ -87,6 +108,9 @@ impl Tools {
             upstreams,
             monitor: Mutex::new(start_monitor(&config, &router)),
             list: ToolList::default(),
+            indexer: CatalogIndexer::default(),
+            lacks_embeddings: AtomicBool::new(false),
+            learner: PathLearner::start(paths),
             log,
             clock: SteadyClock::start(),
         });
@@ -99,6 +123,7 @@ impl Tools {
         let upkeep = async move {
             tokio::select! {
                 error = updater.run(lists, reload_requests) => error,
+                error = shared.indexer.run(shared.state.clone()) => error.into(),
                 _ = async { tokio::join!(shared.watch_list(), shared.log.run()) } => {
                     anyhow!("the gateway's list is no longer kept current")
                 }
@@ -125,6 +150,12 @@ impl Tools {
         self.shared.current_list().await
     }
 
+    /// The input schemas that ask for arguments in headers, by their tools' names.
+    pub(crate) async fn header_schemas(&self) -> Arc<HashMap<String, Value>> {
+        self.shared.wait_until_ready().await;
+        self.shared.state.borrow().catalog.header_schemas.clone()
+    }
+
     /// Marked whenever [`Self::list`] would give other bytes.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.shared.list.changes.subscribe()
@@ -137,7 +168,7 @@ impl Tools {
         caller: &Caller,
         params: &RawValue,
     ) -> Result<Box<RawValue>, Box<RawValue>> {
-        call::call_tool(&self.shared, caller, params).await
+        call::call_tool(&self.shared, caller, params, false).await
     }
 
     /// The counters of calls, in Prometheus's text format.
@@ -158,7 +189,12 @@ impl Tools {
         let prober = self.shared.state.borrow().catalog.config.prober.clone();
         let monitor = self.shared.monitor();
         let writing = tokio::time::timeout(LAST_RECORDS_WAIT, self.shared.log.flush());
-        let _ = tokio::join!(writing, monitor.close(), prober.close());
+        let _ = tokio::join!(
+            writing,
+            self.shared.learner.flush(),
+            monitor.close(),
+            prober.close()
+        );
     }
 }
 

@@ -125,11 +125,21 @@ impl MonitorLink {
     }
 
     pub(super) fn report(&self, skill: &str, outcome: CallOutcome, latency: Duration) {
-        if let Some(connected) = self.connected.get()
-            && connected.client.is_live()
-        {
-            connected.reporter.report(skill, outcome, latency);
+        if let Some(reporter) = self.live_reporter() {
+            reporter.report(skill, outcome, latency);
         }
+    }
+
+    /// Tells the daemon which skills were the candidates for one request.
+    pub(super) fn report_offered(&self, skills: &[&str]) {
+        if let Some(reporter) = self.live_reporter() {
+            reporter.offered(skills);
+        }
+    }
+
+    fn live_reporter(&self) -> Option<&Reporter> {
+        let connected = self.connected.get()?;
+        connected.client.is_live().then_some(&connected.reporter)
     }
 
     /// The connection for calling a NATS skill, or why there is none.
@@ -145,10 +155,8 @@ impl MonitorLink {
 
     /// Sends the reports that are still waiting.
     pub(super) async fn close(&self) {
-        if let Some(connected) = self.connected.get()
-            && connected.client.is_live()
-        {
-            connected.reporter.flush().await;
+        if let Some(reporter) = self.live_reporter() {
+            reporter.flush().await;
         }
     }
 }

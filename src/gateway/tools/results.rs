@@ -10,7 +10,7 @@ use rmcp::model::ErrorCode;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::catalog::{CatalogEntry, ToolKind};
+use super::entry::{CatalogEntry, ToolKind};
 use super::fields::{OrderedFields, with_field};
 use crate::check::tool_result::{self, ResultRequirements};
 use crate::check::{
@@ -282,7 +282,8 @@ fn rules_apply_to(skill: &Skill, params: &Value) -> bool {
             .any(|it| it.gives_output() && is_same_call(it))
 }
 
-fn is_interim(result: &RawValue) -> bool {
+/// Whether `result` is a task or a request for input.
+pub(super) fn is_interim(result: &RawValue) -> bool {
     let fields = OrderedFields::of(result);
     match fields.get("resultType") {
         Some(result_type) => result_type.get() != "\"complete\"",

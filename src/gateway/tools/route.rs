@@ -7,8 +7,9 @@ use serde_json::value::RawValue;
 
 use super::attempt::{NotSent, OutgoingCall, SentCall};
 use super::breaker::{CallFinding, ToolOutage};
-use super::catalog::{Catalog, CatalogEntry};
+use super::catalog::Catalog;
 use super::decisions::{self, FallbackRank};
+use super::entry::CatalogEntry;
 use super::metrics::CallEnding;
 use super::results::{self, ToolResponse};
 use crate::gateway::caller::Consent;

@@ -1,5 +1,6 @@
 //! What all calls share, and the task that keeps the list in step with it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,6 +8,8 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::index::CatalogIndexer;
+use super::learning::PathLearner;
 use super::list::{SteadyClock, ToolList};
 use super::monitor::MonitorLink;
 use super::records::CallLog;
@@ -26,6 +29,10 @@ pub(super) struct SharedTools {
     /// It is replaced when the NATS settings change.
     pub monitor: Mutex<Arc<MonitorLink>>,
     pub list: ToolList,
+    pub indexer: CatalogIndexer,
+    /// The last search went by words alone, and the log has said why.
+    pub lacks_embeddings: AtomicBool,
+    pub learner: PathLearner,
     pub log: CallLog,
     pub clock: SteadyClock,
 }
@@ -35,7 +42,14 @@ impl SharedTools {
         lock(&self.monitor).clone()
     }
 
-    /// The current list. The relay asks for it with each call, so it is not made anew here.
+    /// Only at the start does it wait, and briefly.
+    pub(super) async fn wait_until_ready(&self) {
+        if !self.state.borrow().is_ready {
+            let _ = self.state.clone().wait_for(|state| state.is_ready).await;
+        }
+    }
+
+    /// The current list, which is made anew only if it may have changed.
     pub(super) async fn current_list(&self) -> Arc<RawValue> {
         let unchanged = self.list.unchanged(&self.state.borrow().catalog);
         match unchanged {
@@ -44,9 +58,8 @@ impl SharedTools {
         }
     }
 
-    /// Only at the start does it wait, and briefly.
     async fn refresh_list(&self) -> Arc<RawValue> {
-        let _ = self.state.clone().wait_for(|state| state.is_ready).await;
+        self.wait_until_ready().await;
         let monitor = self.monitor();
         monitor.ready().await;
         let state = self.state.borrow().clone();

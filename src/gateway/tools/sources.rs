@@ -36,6 +36,10 @@ pub(super) struct CatalogState {
     pub is_ready: bool,
     /// Every source has answered, or failed to.
     pub is_settled: bool,
+    /// Some source has yet to answer, and has no tools from an earlier start.
+    pub awaits_tools: bool,
+    /// The sources that have never given their tools.
+    pub unlisted: Arc<BTreeSet<String>>,
     /// The servers that have been failing for longer than a blip.
     pub down: Arc<BTreeSet<String>>,
 }
@@ -242,7 +246,13 @@ impl CatalogUpdater {
         state.is_ready |= now >= self.started + max_wait || !self.sources.values().any(is_awaited);
         state.is_settled = self.sources.values().all(|source| source.has_answered);
         let mut down = BTreeSet::new();
+        let mut unlisted = BTreeSet::new();
+        state.awaits_tools = false;
         for (name, source) in &mut self.sources {
+            if !source.is_live && source.tools.as_ref().is_none_or(DeclaredTools::is_empty) {
+                state.awaits_tools |= !source.has_answered;
+                unlisted.insert(name.clone());
+            }
             // An API can be up while its document is not to be had.
             let is_server = matches!(source.tools, Some(DeclaredTools::Server(_)));
             if is_server
@@ -255,6 +265,7 @@ impl CatalogUpdater {
             source.is_unsaved |= state.is_ready && !was_ready && is_awaited(source);
         }
         state.down = Arc::new(down);
+        state.unlisted = Arc::new(unlisted);
 
         // A client may leave as soon as it has the list, so the cache is written first.
         self.save().await;

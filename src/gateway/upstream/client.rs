@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::listeners::Listener;
 use super::subscribers::ResourceSubscription;
 use crate::mcp::server::Peer;
+use crate::search::PathTracker;
 use crate::sync::lock;
 
 const MAX_ROUTES: usize = 10_000;
@@ -30,6 +31,14 @@ pub(crate) struct ClientState {
     pub links: ServerRoutes,
     /// Which server runs each of its tasks.
     pub tasks: ServerRoutes,
+    /// Its last search, and the calls since.
+    pub request: Mutex<Option<TrackedRequest>>,
+}
+
+pub(crate) struct TrackedRequest {
+    /// Random. The path is stored under it again with each call.
+    pub id: i64,
+    pub tracker: PathTracker,
 }
 
 impl ClientState {

@@ -43,7 +43,7 @@ pub(crate) struct RelayedRequest<'a> {
     pub is_repeatable: bool,
     pub timeout: Duration,
     pub max_bytes: usize,
-    /// An older server runs it only as a task.
+    /// An older server runs it only as a task, and the client cannot ask for one.
     pub needs_task: bool,
 }
 
@@ -74,7 +74,7 @@ impl UpstreamServer {
     /// Gets a result that the caller's revision can take. Dropping the future cancels the request.
     pub(crate) async fn forward(self: &Arc<Self>, request: &RelayedRequest<'_>) -> RpcResult {
         let caller = request.caller;
-        if request.needs_task && caller.is_modern() {
+        if request.needs_task {
             return Box::pin(self.run_as_older_task(request)).await;
         }
         let result = match self.send(request, false).await {

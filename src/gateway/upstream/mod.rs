@@ -24,7 +24,7 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-pub(super) use self::client::ClientState;
+pub(super) use self::client::{ClientState, TrackedRequest};
 pub(super) use self::forward::{RelayedRequest, TASKS_EXTENSION};
 pub(super) use self::list_kind::{ListItem, ListKind};
 use self::listeners::Listeners;
@@ -54,6 +54,8 @@ pub(crate) struct UpstreamCall<'a> {
     pub input_schema: Option<&'a Value>,
     /// Sending it twice does no harm.
     pub is_repeatable: bool,
+    /// It came through `call_tool`, so the client may not know that the tool runs only as a task.
+    pub is_wrapped: bool,
     /// Progress starts it again, and it stands still while the client is being asked something.
     pub timeout: Duration,
     pub max_bytes: usize,
@@ -191,7 +193,9 @@ impl Upstreams {
         let mut params = fields(call.params).unwrap_or_default();
         params.insert("name".into(), &name);
         params.extend(call.arguments.map(|it| ("arguments".to_owned(), it)));
-        let needs_task = lock(&server.task_tools).contains(call.tool);
+        let leaves_task_to_us =
+            caller.is_modern() || (call.is_wrapped && !params.contains_key("task"));
+        let needs_task = leaves_task_to_us && lock(&server.task_tools).contains(call.tool);
         let request = RelayedRequest {
             caller,
             method: "tools/call",
