@@ -18,7 +18,7 @@ use crate::probe::{CallBudget, Prober};
 use crate::search::{self, LearnedPath, PathStep, declaration_hash, learned_paths};
 use crate::text::{count, short_hash, words, yaml_quote};
 
-const MAX_ID_CHARS: usize = 40;
+const MAX_ID_BYTES: usize = 40;
 
 /// A step of a path, with its skill as that is now.
 struct DraftStep<'a> {
@@ -100,7 +100,11 @@ fn can_be_a_step(skill: &Skill) -> bool {
 }
 
 fn identifier(name: &str) -> String {
-    words(name).join("_").chars().take(MAX_ID_CHARS).collect()
+    let mut id = words(name).join("_");
+    // Lower case can bring marks that are no letters, as that of İ does.
+    id.retain(|c| c.is_alphanumeric() || c == '_');
+    id.truncate(id.floor_char_boundary(MAX_ID_BYTES));
+    id
 }
 
 /// `wanted`, with a number after it if it is taken.
