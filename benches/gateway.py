@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -19,6 +20,7 @@ ROUNDS = 5
 ROUND_S = 1.0
 # So many copies of an order's lines make a result of 1 MB.
 COPIES_IN_A_MEGABYTE = 2150
+SEARCHES = 1000
 
 STEP_S = 0.5
 STEPS = 120
@@ -81,7 +83,8 @@ def gateway_command(rig: Rig, servers: Json, **settings: object) -> list[str]:
 
 
 def command_for(config: Path) -> list[str]:
-    return ["env", f"XDG_CACHE_HOME={config.with_suffix('.cache')}", BINARY, "--config", str(config), "gateway"]
+    folders = [f"XDG_{kind}_HOME={config.with_suffix('.cache')}" for kind in ("CACHE", "STATE")]
+    return ["env", *folders, BINARY, "--config", str(config), "gateway"]
 
 
 def start_gateway(rig: Rig, command: list[str]) -> tuple[int, int]:
@@ -173,7 +176,7 @@ def many_tools(count: int = 5000) -> None:
     with new_rig() as rig:
         server = start_server(rig, "--tools", str(count))
         started = time.monotonic()
-        port, pid = start_gateway(rig, gateway_command(rig, {"shop": entry_for(server)}))
+        port, pid = start_gateway(rig, gateway_command(rig, {"shop": entry_for(server)}, tools="all"))
         targets = [over_http("direct", server), over_http("gateway", port, pid)]
         wait_for(lambda: len(targets[1].clients[0].tools()) == count)
         row("seconds from the start to a full list", time.monotonic() - started, "of CPU", use_of(pid).cpu_s)
@@ -181,6 +184,40 @@ def many_tools(count: int = 5000) -> None:
             times = [wait_for(target.clients[0].tools) * 1e3 for _ in range(11)]
             row(f"ms for a list, {target.name}", statistics.median(times))
         compare(targets)
+
+
+def search() -> None:
+    """Every tool has most words of each request, which is the most work that a search can be."""
+    row("tools", "s to the first result", "median ms", "99th percentile", "µs of CPU a search", "peak MiB")
+    for count in (4000, 10000):
+        with new_rig() as rig:
+            server = start_server(rig, "--tools", str(count))
+            started = time.monotonic()
+            port, pid = start_gateway(rig, gateway_command(rig, {"shop": entry_for(server)}))
+            client = HttpClient(port)
+            wait_for(partial(finds_and_calls, client, 0))
+            first_s, cpu_before = time.monotonic() - started, use_of(pid).cpu_s
+            times = []
+            for branch in range(0, count, count // SEARCHES):
+                began = time.perf_counter()
+                name = best_match(client, branch)
+                times.append((time.perf_counter() - began) * 1e3)
+                if name != f"shop__find_order_{branch}":
+                    sys.exit(f"{name} was found for branch {branch}")
+            cpu_us = round((use_of(pid).cpu_s - cpu_before) * 1e6 / len(times))
+            row(count, first_s, statistics.median(times), percentile(times, 0.99), cpu_us, peak_mib(pid))
+
+
+def best_match(client: Client, branch: int) -> str:
+    result = client.request("tools/call", name="search_tools", arguments={"query": f"find an order at branch {branch}"})
+    tools = result.get("structuredContent", {}).get("tools")
+    return str(tools[0]["name"]) if tools else ""
+
+
+def finds_and_calls(client: Client, branch: int) -> bool:
+    """The call leaves a learned path, so that later searches have a file to read."""
+    name = best_match(client, branch)
+    return bool(name) and client.find_order(name)
 
 
 @dataclass
@@ -259,6 +296,7 @@ if __name__ == "__main__":
             "large": large_results,
             "clients": lambda: plain(clients=200),
             "tools": many_tools,
+            "search": search,
             "outage": outage,
         }
     )

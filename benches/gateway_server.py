@@ -90,8 +90,11 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int)
     parser.add_argument("--tools", type=int, default=20)
     parser.add_argument("--outage", type=Path)
+    parser.add_argument("--listing", type=Path, help="a JSON list of the tools to list in place of the shop's")
     options = parser.parse_args()
     shop = Shop(options.tools, options.outage)
+    if options.listing:
+        shop.tools = json.loads(options.listing.read_text())
     if options.port:
         asyncio.run(shop.serve_http(options.port))
     else:
