@@ -7,6 +7,7 @@
 //! - `ranking` joins these with the user's hints and with health, and `answer` words the result.
 //! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
 //! - `wording` is what the daemon stores of the skills, to tell what a change does to those cases.
+//! - `paths` learns which sequence of skills served a request.
 //!
 //! Health is not in the index, but is asked for at each search. So a change of status rebuilds
 //! nothing.
@@ -16,6 +17,7 @@ mod answer;
 mod document;
 mod index;
 mod limits;
+mod paths;
 mod ranking;
 mod routing_test;
 mod terms;
@@ -31,11 +33,13 @@ pub use answer::{SearchAnswer, SearchMatch, SkillHealth};
 pub use document::SearchDocument;
 pub(crate) use document::is_offered;
 pub use index::SearchIndex;
+pub(crate) use paths::{
+    LearnedPath, PathStep, PathTracker, PathUse, declaration_hash, learned_paths, path_to_offer,
+};
 pub use ranking::SearchRequest;
 pub(crate) use routing_test::{CaseResult, run_case};
 pub use vectors::Similarities;
 pub(crate) use vectors::{SkillVectors, Vector, texts_to_embed};
-pub(crate) use vectors::{Similarities, SkillVectors, Vector, texts_to_embed};
 pub(crate) use wording::{CatalogWording, SkillWording, WordingChange, Wordings, awaits_wording};
 
 /// How many matches are given unless more or fewer are asked for.
