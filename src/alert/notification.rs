@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::profile::SkillProfile;
 use super::skill_alert::Alert;
 use crate::model::Duration;
+use crate::search::MissingReport;
 use crate::wire::Concern;
 
 /// Why a notification is sent. The names are public: templates, webhooks and mail filters see them.
@@ -69,6 +70,8 @@ pub(crate) struct Notification {
     pub items: Vec<NotificationItem>,
     /// With a recovery or an update: the incident's other skills, which are still broken.
     pub remaining: Vec<NotificationItem>,
+    /// With a digest: the requests that gateways found no skill for, if there are new ones.
+    pub missing: Option<MissingReport>,
 }
 
 /// What a notification says of one skill.

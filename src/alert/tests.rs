@@ -823,7 +823,7 @@ fn a_digest_is_due_at_local_time_and_missed_ones_are_made_up_for_once() {
     let mut sent = Vec::new();
     for hour in (0..40).chain(100..104) {
         if let Some(due) = policy.due_digest(at(hour * HOUR), DigestScope::Fleet, &routing) {
-            policy.write_digest(due.period.end, &due, Vec::new(), &routing);
+            policy.write_digest(due.period.end, &due, Vec::new(), None, &routing);
             sent.push((
                 hour,
                 due.period.start.since_epoch() / Duration::from_hours(1),
@@ -860,7 +860,7 @@ fn a_digest_stays_due_until_it_is_written_here_or_delivered_elsewhere() {
     assert_eq!(
         world
             .policy
-            .write_digest(late, &own, items(), &routing)
+            .write_digest(late, &own, items(), None, &routing)
             .len(),
         1
     );
@@ -884,7 +884,10 @@ fn a_digest_stays_due_until_it_is_written_here_or_delivered_elsewhere() {
     let due = next.due_digest(late, DigestScope::Fleet, &routing).unwrap();
     assert_eq!(due.period, at(0)..late);
     next.handle_digest_delivered(late - Duration::MILLISECOND);
-    assert!(next.write_digest(late, &due, items(), &routing).is_empty());
+    assert!(
+        next.write_digest(late, &due, items(), None, &routing)
+            .is_empty()
+    );
     assert!(
         next.due_digest(late, DigestScope::Fleet, &routing)
             .is_none()

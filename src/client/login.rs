@@ -68,6 +68,11 @@ async fn state_dir_of(address: &ServerAddr) -> Option<PathBuf> {
     let mut reader = BufReader::new(stream.take(MAX_GREETING_BYTES));
     reader.read_line(&mut greeting).await.ok()?;
     let info: ServerInfo = serde_json::from_str(greeting.strip_prefix("INFO ")?).ok()?;
+    state_dir_named_by(&info)
+}
+
+/// The folder in the name of a private server. Any other server has none.
+pub(super) fn state_dir_named_by(info: &ServerInfo) -> Option<PathBuf> {
     let path = hex::decode(info.server_name.strip_prefix(SERVER_NAME_PREFIX)?).ok()?;
     String::from_utf8(path).ok().map(PathBuf::from)
 }

@@ -44,6 +44,8 @@
 pub(crate) mod bucket;
 mod feed;
 pub(crate) mod login;
+#[cfg(feature = "daemon")]
+mod missing;
 mod reporter;
 mod view;
 

@@ -14,7 +14,7 @@ use crate::wire::{CallOutcome, Report, ReportedCall};
 
 /// The time between two batches.
 const BATCH_PERIOD: Duration = Duration::from_millis(200);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// A batch holds at most this many entries for calls, and as many for offers.
 const MAX_BATCH_ENTRIES: usize = 20_000;
 /// A message holds at most this many of each. With the longest names, that stays under

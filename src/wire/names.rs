@@ -88,6 +88,12 @@ impl Names {
         format!("{}_fleet", self.prefix)
     }
 
+    /// The subject to which gateways send their logs of requests that nothing matched.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn missing_subject(&self) -> String {
+        format!("{}.missing", self.prefix)
+    }
+
     /// The subject on which the daemon called `node` takes requests from the others.
     #[cfg(feature = "daemon")]
     pub(crate) fn node_subject(&self, node: &str) -> String {

@@ -9,6 +9,7 @@ use super::AlertPolicy;
 use super::routing::AlertRouting;
 use crate::alert::notification::{Notification, NotificationItem, NotificationKind};
 use crate::model::{CronSchedule, Timestamp};
+use crate::search::MissingReport;
 
 /// Which skills a digest is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,7 @@ impl AlertPolicy {
         now: Timestamp,
         due: &DueDigest,
         items: Vec<NotificationItem>,
+        missing: Option<&MissingReport>,
         routing: &AlertRouting,
     ) -> Vec<Notification> {
         if self.last_digest(due.scope) != Some(due.period.start) {
@@ -76,7 +78,9 @@ impl AlertPolicy {
         if due.scope == DigestScope::Fleet {
             self.state.last_fleet_digest = Some(due.period.end);
         }
-        self.route_notices(now, NotificationKind::Digest, &items, routing)
+        // Every node hears from every gateway, so one of them tells of it.
+        let missing = missing.filter(|_| due.scope == DigestScope::Fleet);
+        self.route_notices(now, NotificationKind::Digest, &items, missing, routing)
     }
 
     /// The end of the time that the last digest of this scope covers.

@@ -72,6 +72,7 @@ pub(crate) fn dispatch(
                 to: receivers,
                 items: items(evaluation, &state.alerts, &due.skills),
                 remaining: items(evaluation, &state.alerts, &due.remaining),
+                missing: None,
             };
             for receiver in &notification.to {
                 let thread =

@@ -3,7 +3,7 @@
 //! A notice is sent once, after the group wait. It belongs to no incident, and is never resolved or
 //! repeated. This file does not judge a change itself, and goes by the severity that it is given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::AlertPolicy;
 use super::routing::AlertRouting;
@@ -14,6 +14,7 @@ use crate::alert::skill_alert::Alert;
 use crate::config::AlertSeverity;
 use crate::model::Timestamp;
 use crate::model::change::sort_and_dedup;
+use crate::search::MissingReport;
 use crate::wire::{Concern, ConcernKind, DriftEvent, Reason, Severity};
 
 impl AlertPolicy {
@@ -112,16 +113,18 @@ impl AlertPolicy {
                 skill,
             });
         }
-        self.route_notices(now, NotificationKind::Change, &items, routing)
+        self.route_notices(now, NotificationKind::Change, &items, None, routing)
     }
 
     /// Makes notifications in which each receiver gets the items that are routed to it under the
-    /// severity `notice`. Receivers who get the same items share a notification.
+    /// severity `notice`. Receivers who get the same items share a notification. `missing` is routed
+    /// like a skill that has no name, tag or owner.
     pub(super) fn route_notices(
         &mut self,
         now: Timestamp,
         kind: NotificationKind,
         items: &[NotificationItem],
+        missing: Option<&MissingReport>,
         routing: &AlertRouting,
     ) -> Vec<Notification> {
         self.is_unsaved = true;
@@ -135,21 +138,30 @@ impl AlertPolicy {
                 indexes_by_receiver.entry(receiver).or_default().push(index);
             }
         }
-        let mut receivers_by_indexes = BTreeMap::<Vec<usize>, Vec<String>>::new();
+        let mut told_of_missing = BTreeSet::new();
+        if missing.is_some() {
+            told_of_missing =
+                routing.receivers("", &SkillProfile::default(), AlertSeverity::Notice);
+        }
+        for receiver in &told_of_missing {
+            indexes_by_receiver.entry(receiver.clone()).or_default();
+        }
+        let mut receivers_by_content = BTreeMap::<_, Vec<String>>::new();
         for (receiver, indexes) in indexes_by_receiver {
-            receivers_by_indexes
-                .entry(indexes)
+            receivers_by_content
+                .entry((indexes, told_of_missing.contains(&receiver)))
                 .or_default()
                 .push(receiver);
         }
 
         let mut notifications = Vec::new();
-        for (indexes, receivers) in receivers_by_indexes {
+        for ((indexes, has_missing), receivers) in receivers_by_content {
             notifications.push(Notification {
                 id: self.ids.next_id(),
                 kind,
                 to: receivers,
                 items: indexes.iter().map(|index| items[*index].clone()).collect(),
+                missing: missing.filter(|_| has_missing).cloned(),
                 ..Notification::default()
             });
         }

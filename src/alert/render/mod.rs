@@ -22,6 +22,7 @@ use super::message::{OutboxMessage, is_mail_address};
 use super::notification::{Downtime, Notification, NotificationItem, NotificationKind};
 use super::skill_alert::{Alert, AlertResolution};
 use crate::model::Timestamp;
+use crate::search::{MissLog, MissingReport};
 use crate::text::one_line;
 use crate::wire::{Change, Concern, ConcernKind, Severity};
 
@@ -165,8 +166,13 @@ fn sample_notification(kind: NotificationKind) -> Notification {
         at: Timestamp::EPOCH,
         has_recovered: true,
     });
+    let mut log = MissLog::new(0);
+    log.add_count(Timestamp::EPOCH, "gateway", 1);
+    log.add_text(Timestamp::EPOCH, "book a flight", None);
+    let missing = MissingReport::new(Timestamp::EPOCH, &[log], true);
     Notification {
         kind,
+        missing: (kind == NotificationKind::Digest).then_some(missing),
         items: vec![firing.clone(), resolved],
         remaining: vec![firing],
         ..Notification::default()

@@ -24,6 +24,8 @@ const MAX_SKILLS_IN_ALL_GROUPS: usize = 100;
 const MAX_CHANGES_PER_SKILL: usize = 20;
 const MAX_RUNBOOKS_PER_GROUP: usize = 5;
 const MAX_RUNBOOK_CHARS: usize = 500;
+const MAX_MISSING_ROWS: usize = 10;
+const MAX_MISSING_DAYS: usize = 3;
 
 const MAX_WEBHOOK_SKILLS: usize = 1000;
 
@@ -80,6 +82,7 @@ impl NotificationValues<'_> {
             "changed": list_of(has_drift),
             "watch_list": list_of(|item| !item.concerns.is_empty()),
             "downtime": list_of(|item| item.downtime.is_some()),
+            "missing": self.missing(),
             "status_command": self.command("status", None),
         })
     }
@@ -111,7 +114,26 @@ impl NotificationValues<'_> {
             "skills": skills,
             "left_out": notification.items.len().saturating_sub(MAX_WEBHOOK_SKILLS),
             "remaining": remaining,
+            "missing": notification.missing,
         })
+    }
+
+    /// The top of the report of missing skills, if the notification has one.
+    fn missing(&self) -> Option<Value> {
+        let report = self.notification.missing.as_ref()?;
+        let groups: Vec<_> = report.groups.iter().take(MAX_MISSING_ROWS).collect();
+        let gateways: Vec<_> = report.by_gateway.iter().take(MAX_MISSING_ROWS).collect();
+        let days: Vec<_> = report.by_day.iter().rev().take(MAX_MISSING_DAYS).collect();
+        Some(json!({
+            "headline": report.headline(),
+            "total": report.total,
+            "keep_requests": report.keep_requests,
+            "groups": groups,
+            "more_groups": report.more_groups + report.groups.len() - groups.len(),
+            "by_gateway": gateways,
+            "by_day": days,
+            "command": self.command("search --missing", None),
+        }))
     }
 
     fn webhook_skill(&self, item: &NotificationItem) -> Value {

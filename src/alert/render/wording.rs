@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::alert::notification::{Notification, NotificationItem, NotificationKind};
 use crate::model::{Duration, Timestamp};
+use crate::search::MissingReport;
 use crate::text::{self, count, shell_quote};
 use crate::wire::{ChangeKind, ConcernKind, Severity, Status};
 
@@ -74,7 +75,7 @@ pub(crate) fn summary(notification: &Notification, now: Timestamp) -> String {
         }
         NotificationKind::Recovery => recovery_summary(items, &notification.remaining),
         NotificationKind::Change => notice_summary(items),
-        NotificationKind::Digest => digest_summary(items),
+        NotificationKind::Digest => digest_summary(notification),
         NotificationKind::Test => "Test alert from skillwatch".into(),
     }
 }
@@ -301,7 +302,8 @@ pub(crate) fn concern_headline(kind: ConcernKind) -> &'static str {
 }
 
 /// "Digest: 3 skills had trouble, 1 with drift to accept".
-fn digest_summary(items: &[NotificationItem]) -> String {
+fn digest_summary(notification: &Notification) -> String {
+    let items = &notification.items;
     let number_of = |belongs: fn(&&NotificationItem) -> bool| items.iter().filter(belongs).count();
     let with_downtime = number_of(|item| item.downtime.is_some());
     // In a digest, only a skill with a drift has a message.
@@ -323,5 +325,6 @@ fn digest_summary(items: &[NotificationItem]) -> String {
             parts.push(format!("{number} {what}"));
         }
     }
+    parts.extend(notification.missing.as_ref().map(MissingReport::headline));
     format!("Digest: {}", parts.join(", "))
 }

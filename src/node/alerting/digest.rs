@@ -1,4 +1,4 @@
-//! Gathers the periodic digest: the watch list, drift that waits for a decision, and downtime.
+//! Gathers the periodic digest: the watch list, drift that waits, downtime and missing skills.
 //!
 //! Downtime comes from the history, which a node cannot read. So a digest is made in three steps:
 //! its items are gathered, the driver answers a [`DowntimeQuery`], and a later tick sends it.
@@ -14,8 +14,9 @@ use crate::alert::{
 };
 use crate::fleet::{AlertSender, Fleet, KeyKind, decode_shared_value};
 use crate::model::{Duration, Timestamp};
-use crate::node::NodeEffect;
 use crate::node::effect::EffectQueue;
+use crate::node::{Node, NodeEffect};
+use crate::search::MissingReport;
 use crate::wire::{Reason, Record, Status};
 
 /// Asks how long each of these skills was faulty or degraded during a period.
@@ -28,6 +29,7 @@ pub(crate) struct DowntimeQuery {
 pub(super) struct PendingDigest {
     due: DueDigest,
     items: Vec<NotificationItem>,
+    missing: Option<MissingReport>,
     has_downtimes: bool,
 }
 
@@ -45,6 +47,15 @@ impl PendingDigest {
         self.items
             .sort_by_key(|item| Reverse(item.downtime.map(|down| (down.faulty, down.degraded))));
         self.has_downtimes = true;
+    }
+}
+
+impl Node {
+    /// Adds a part to the digest that is being gathered. Call it before [`Node::handle_downtime`].
+    pub(crate) fn handle_missing_skills(&mut self, report: MissingReport) {
+        if let Some(digest) = &mut self.alerting.digest {
+            digest.missing = Some(report).filter(|it| it.total > 0);
+        }
     }
 }
 
@@ -85,6 +96,7 @@ impl Alerting {
         self.digest = Some(PendingDigest {
             due,
             items,
+            missing: None,
             has_downtimes: false,
         });
     }
@@ -96,9 +108,13 @@ impl Alerting {
         routing: &AlertRouting,
     ) -> Vec<Notification> {
         match self.digest.take_if(|digest| digest.has_downtimes) {
-            Some(digest) => self
-                .policy
-                .write_digest(now, &digest.due, digest.items, routing),
+            Some(digest) => self.policy.write_digest(
+                now,
+                &digest.due,
+                digest.items,
+                digest.missing.as_ref(),
+                routing,
+            ),
             None => Vec::new(),
         }
     }
