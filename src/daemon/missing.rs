@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::Client;
 use bytes::Bytes;
-use futures_util::StreamExt;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -20,7 +18,7 @@ use crate::control::ControlResponse;
 use crate::disk;
 use crate::model::Timestamp;
 use crate::registry::Registry;
-use crate::search::{HeardLogs, MAX_LOG_BYTES, MissLog, MissingReport};
+use crate::search::{HeardLogs, MissLog, MissingReport};
 
 const FILE_NAME: &str = "missing.json";
 const MAX_WAITING_LOGS: usize = 64;
@@ -48,6 +46,8 @@ pub(super) struct MissCollector {
     heard: watch::Receiver<Arc<HeardLogs>>,
     policy: watch::Sender<TextPolicy>,
     arrivals: mpsc::Sender<Bytes>,
+    /// The `last_news` that the last digest saw, or that the last run left.
+    news_at_digest: Option<Timestamp>,
     /// At most one.
     digest_part: JoinSet<MissingReport>,
 }
@@ -59,6 +59,7 @@ impl MissCollector {
         let stored = std::fs::read(&path).ok();
         let stored = stored.and_then(|json| HeardLogs::parse(&json));
         let (heard_sender, heard) = watch::channel(Arc::new(stored.unwrap_or_default()));
+        let news_at_digest = heard.borrow().last_news;
         let (policy, policies) = watch::channel(TextPolicy::of(registry));
         let (arrivals, waiting) = mpsc::channel(MAX_WAITING_LOGS);
         tokio::spawn(keep_logs(path, heard_sender, policies, waiting));
@@ -66,6 +67,7 @@ impl MissCollector {
             heard,
             policy,
             arrivals,
+            news_at_digest,
             digest_part: JoinSet::new(),
         }
     }
@@ -74,19 +76,9 @@ impl MissCollector {
         self.policy.send_replace(TextPolicy::of(registry));
     }
 
-    /// Reads logs from `subject`, until the future is dropped.
-    pub(super) fn listen(&self, nats: Client, subject: String) -> impl Future<Output = ()> + use<> {
-        let arrivals = self.arrivals.clone();
-        async move {
-            let Ok(mut messages) = nats.subscribe(subject).await else {
-                return;
-            };
-            while let Some(message) = messages.next().await {
-                if message.payload.len() <= MAX_LOG_BYTES {
-                    let _ = arrivals.try_send(message.payload);
-                }
-            }
-        }
+    /// Where the NATS connection puts the logs that arrive.
+    pub(super) fn arrivals(&self) -> mpsc::Sender<Bytes> {
+        self.arrivals.clone()
     }
 
     pub(super) fn response(&self) -> ControlResponse {
@@ -101,7 +93,9 @@ impl MissCollector {
         let now = period.end;
         let heard = self.heard.borrow().clone();
         let keeps_requests = self.policy.borrow().keeps_requests;
-        if heard.last_news >= Some(period.start) {
+        // A log that was still being merged as the last digest began has a time before `period`.
+        let seen = std::mem::replace(&mut self.news_at_digest, heard.last_news);
+        if heard.last_news != seen || heard.last_news >= Some(period.start) {
             self.digest_part
                 .spawn_blocking(move || MissingReport::new(now, &heard.logs, keeps_requests));
         }

@@ -3,11 +3,12 @@
 //!
 //! `connection` turns the settings into a client, `streams` creates the buckets and the event
 //! stream, `storage` sizes them, and `session` watches and writes them. `private_server` runs a
-//! nats-server for a daemon that is given none. Nothing here decides what is written or reads a
-//! value, and an outage of NATS must not hold up probes or alerts.
+//! nats-server for a daemon that is given none, and `missing` receives gateways' logs. Nothing here
+//! decides what is written or reads a value, and an outage of NATS must not hold up probes or alerts.
 
 pub(crate) mod connection;
 mod health;
+mod missing;
 mod private_server;
 mod session;
 mod storage;
@@ -16,6 +17,7 @@ mod streams;
 use std::sync::Arc;
 
 use async_nats::{Client, Event};
+use bytes::Bytes;
 use tokio::sync::mpsc;
 
 pub(crate) use self::health::NatsLink;
@@ -40,7 +42,7 @@ struct NatsClients {
 
 impl NatsLink {
     /// Connects to NATS as `node`. Returns a client for calling skills and other daemons, and the
-    /// session's task, which sends to `reports` and never ends.
+    /// session's task, which never ends. It sends to `reports`, and gateways' logs to `miss_logs`.
     ///
     /// A server that is down is no error, as the client keeps trying. Settings that cannot be used
     /// are.
@@ -51,6 +53,7 @@ impl NatsLink {
         redactor: Arc<Redactor>,
         private: Option<&PrivateServer>,
         reports: mpsc::Sender<SessionReport>,
+        miss_logs: mpsc::Sender<Bytes>,
     ) -> Result<(Client, impl Future<Output = ()> + use<>), String> {
         self.reset(&connection::address(&settings.nats), redactor);
         let clients = match self.connect_clients(settings, private).await {
@@ -60,6 +63,8 @@ impl NatsLink {
                 return Err(format!("skillwatch cannot connect to NATS: {error:#}"));
             }
         };
+        let subject = settings.nats.names().missing_subject();
+        let listening = missing::listen(clients.for_status.clone(), subject, miss_logs);
         let session = JetStreamSession {
             link: self.clone(),
             client: clients.for_status,
@@ -68,7 +73,13 @@ impl NatsLink {
             is_private: private.is_some(),
             reports,
         };
-        Ok((clients.for_requests, session.run()))
+        let task = async move {
+            tokio::select! {
+                () = session.run() => {}
+                () = listening => {}
+            }
+        };
+        Ok((clients.for_requests, task))
     }
 
     async fn connect_clients(

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::gateway::{McpClient, text_of};
+use crate::support::gateway::McpClient;
 use crate::support::*;
 
 fn skill(name: &str, description: &str) -> Value {
@@ -27,10 +27,6 @@ fn project(keep_requests: bool, settings: Value) -> Project {
     let home = project.path("home");
     std::fs::create_dir(&home).unwrap();
     project.with_env("HOME", home.to_str().unwrap())
-}
-
-async fn search(client: &McpClient, query: &str) -> Value {
-    client.call("search_tools", json!({"query": query})).await
 }
 
 async fn until_report(project: &Project, holds: impl Fn(&Value) -> bool) -> Value {
@@ -61,11 +57,11 @@ async fn gateways_alone_keep_redacted_groups_until_a_skill_answers_or_the_settin
         McpClient::stdio(&project).await,
         McpClient::stdio(&project).await,
     );
-    search(&one, "track my parcel").await;
-    search(&one, "book a flight to Paris").await;
-    search(&one, "翻译合同 password: hunter2 \u{1b}[2J").await;
-    let answer = search(&other, "book flights for bob@example.com").await;
-    assert!(!text_of(&answer).contains("Paris"));
+    one.search("track my parcel").await;
+    one.search("book a flight to Paris").await;
+    one.search("翻译合同 password: hunter2 \u{1b}[2J").await;
+    let answer = other.search("book flights for bob@example.com").await;
+    assert!(!answer.to_string().contains("Paris"));
 
     let report = until_report(&project, |it| it["total"] == 3).await;
     assert_eq!(report["groups"][0]["count"], 2, "{report}");
@@ -101,7 +97,7 @@ async fn a_daemon_counts_each_request_once_and_shows_routers_none() {
     let elsewhere = project(true, json!({"nats": {"port": here.nats_port}}));
     // This one is made before any daemon runs.
     let near = McpClient::stdio(&here).await;
-    search(&near, "book a <b>flight</b>").await;
+    near.search("book a <b>flight</b>").await;
 
     let daemon = here.start().await;
     let reporter = here.connect_as_router().await;
@@ -120,7 +116,7 @@ async fn a_daemon_counts_each_request_once_and_shows_routers_none() {
     let sending = reporter.publish("skillwatch.missing", "{".into());
     sending.await.unwrap();
     let far = McpClient::stdio(&elsewhere).await;
-    search(&far, "translate a contract").await;
+    far.search("translate a contract").await;
 
     let report = until_api(&here, |it| it["total"] == 2).await;
     assert_eq!(until_report(&here, |_| true).await, report);
@@ -170,7 +166,7 @@ async fn only_counts_travel_without_the_setting_or_without_a_login() {
         let elsewhere = project(keep_requests, json!({"nats": gateway_nats}));
         let daemon = here.start().await;
         let client = McpClient::stdio(&elsewhere).await;
-        search(&client, "translate a contract").await;
+        client.search("translate a contract").await;
 
         let report = until_api(&here, |it| it["total"] == 1).await;
         assert_eq!(report["groups"], json!([]));
@@ -192,7 +188,7 @@ async fn the_shipped_cluster_passes_texts_to_daemons_and_not_to_routers() {
     let router = cluster.as_router().await;
     let overheard = collect_subjects(&router, "skillwatch.*").await;
     let client = McpClient::stdio(&elsewhere).await;
-    search(&client, "translate a contract").await;
+    client.search("translate a contract").await;
 
     let report = until_api(&here, |it| it["total"] == 1).await;
     assert_eq!(report["groups"][0]["request"], "translate a contract");
