@@ -11,7 +11,7 @@ use super::config_file::ConfigFile;
 use super::exit::Exit;
 use super::gateway_install::{InstallOptions, install, uninstall};
 use super::signals;
-use crate::gateway::{self, ConfigLoader};
+use crate::gateway::{self, ConfigLoader, PathStore};
 use crate::registry::{FileSnapshot, Registry};
 
 #[derive(Args)]
@@ -62,13 +62,22 @@ pub(crate) async fn run(config: &ConfigFile, options: &GatewayOptions) -> anyhow
         };
     }
     let load = loader(config, options.from.as_deref())?;
-    gateway::run(load, options.listen, signals::stop_daemon()?).await?;
+    let paths = path_store(config, options.from.as_deref())?;
+    gateway::run(load, paths, options.listen, signals::stop_daemon()?).await?;
     Ok(Exit::Success)
+}
+
+/// Where a gateway that is started with these options keeps the paths that it learns.
+pub(super) fn path_store(config: &ConfigFile, from: Option<&str>) -> anyhow::Result<PathStore> {
+    Ok(match (from, config.given()) {
+        (Some(from), None) => PathStore::of(Path::new(from)),
+        _ => PathStore::of(&config.path()?),
+    })
 }
 
 /// A client starts the gateway in any folder. So with `from`, a skillwatch.yaml that happens to be
 /// there is not read, as it could name programs to run.
-fn loader(config: &ConfigFile, from: Option<&str>) -> anyhow::Result<ConfigLoader> {
+pub(super) fn loader(config: &ConfigFile, from: Option<&str>) -> anyhow::Result<ConfigLoader> {
     let (path, first) = match (from, config.given()) {
         (None, _) => {
             let path = config.find().context(

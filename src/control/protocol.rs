@@ -14,6 +14,7 @@ use crate::alert::Silence;
 use crate::fleet::FleetMember;
 use crate::model::{Duration, ProbeResult, Verbosity};
 use crate::node::{CommandOutcome, ProbeCounts, SkillFact, SkillListItem};
+use crate::search::HeardLogs;
 use crate::store::history::{RecentHistory, Series, SkillHistory};
 use crate::wire::Record;
 
@@ -63,6 +64,8 @@ pub(crate) enum ControlRequest {
     },
     /// End the silences with these ids.
     Expire(Vec<u32>),
+    /// What gateways have told of the requests that nothing matched.
+    Missing,
     /// Answer this without asking another node.
     Here(Box<ControlRequest>),
     /// The same, for a request that came from another node.
@@ -81,6 +84,10 @@ pub(crate) enum ControlResponse {
     History(Box<SkillHistory>),
     Series(Vec<Series>),
     Probe(Vec<ProbeResult>),
+    Missing {
+        heard: Arc<HeardLogs>,
+        keep_requests: bool,
+    },
     /// The outcome of each thing that a command asked for.
     Done(Vec<CommandOutcome>),
     /// Something is wrong with the request, such as an unknown name.

@@ -36,7 +36,10 @@ impl Daemon {
             NodeEffect::Store(write) => self.store.write(write),
             NodeEffect::StoreAtomically(writes) => self.store.write_atomically(writes),
             NodeEffect::FlushStore => self.store.flush(),
-            NodeEffect::ReadDowntime(query) => self.alerts.read_downtime(&self.store, query),
+            NodeEffect::ReadDowntime(query) => {
+                self.missing.start_digest_part(&query.period);
+                self.alerts.read_downtime(&self.store, query);
+            }
 
             NodeEffect::Publish(batch) => self.nats.publish(batch),
             NodeEffect::AcceptReports(skills) => self.reports.accept_skills(skills),

@@ -172,7 +172,9 @@ impl Daemon {
         }
         let now = self.sync_clock();
         self.report_outbox();
-        if let Some(downtimes) = self.alerts.take_downtimes() {
+        if self.pass_on_missing_skills()
+            && let Some(downtimes) = self.alerts.take_downtimes()
+        {
             self.node.handle_downtime(downtimes);
         }
         let input = TickInput {

@@ -9,6 +9,7 @@ mod calendar;
 mod clock;
 mod effects;
 mod event_loop;
+mod missing;
 mod nats;
 mod probes;
 mod relay;
@@ -29,6 +30,7 @@ use alerts::AlertDelivery;
 use anyhow::bail;
 use bytes::Bytes;
 use clock::Clock;
+use missing::MissCollector;
 use nats::NatsConnection;
 use probes::ProbeRunner;
 use report_buffer::ReportBuffer;
@@ -84,6 +86,7 @@ struct Daemon {
     store: Store,
     probes: ProbeRunner,
     alerts: AlertDelivery,
+    missing: MissCollector,
     nats: NatsConnection,
     reports: Arc<ReportBuffer>,
     /// When the reports that are waiting go to the node.

@@ -202,7 +202,14 @@ impl Daemon {
         let client = match self
             .nats
             .link
-            .connect(settings, name, redactor, server, sender)
+            .connect(
+                settings,
+                name,
+                redactor,
+                server,
+                sender,
+                self.missing.arrivals(),
+            )
             .await
         {
             Ok((client, session)) => {

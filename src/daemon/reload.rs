@@ -98,6 +98,7 @@ impl Daemon {
     /// Gives `self.registry` to the parts and to the node.
     fn apply_registry(&mut self) {
         let config = configure_parts(&self.registry, &mut self.probes, &mut self.alerts);
+        self.missing.configure(&self.registry);
         // New channels have the outbox try again what was refused.
         self.report_outbox();
         self.node.handle_config(self.clock.now(), config);

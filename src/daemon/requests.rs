@@ -141,6 +141,7 @@ impl Daemon {
                     .handle_silence(now, patterns, duration, &comment, &by)?;
                 AfterSaving(vec![outcome])
             }
+            ControlRequest::Missing => Ready(self.missing.response()),
             ControlRequest::Expire(ids) => AfterSaving(self.node.handle_expire(now, &ids)),
         })
     }

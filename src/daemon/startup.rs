@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use super::Daemon;
 use super::alerts::AlertDelivery;
 use super::clock::Clock;
+use super::missing::MissCollector;
 use super::nats::NatsConnection;
 use super::probes::ProbeRunner;
 use super::reload::configure_parts;
@@ -56,6 +57,7 @@ impl Daemon {
             node: Node::new(clock.now(), identity, seeds, config, stored.node),
             clock,
             config_path: config_path.to_owned(),
+            missing: MissCollector::start(&state_dir, &registry),
             state_dir,
             store,
             probes,

@@ -6,6 +6,7 @@
 //! - `upstream`: the MCP servers, and each client's sessions with them.
 //! - `calls`: the arguments and the result of one call, and skills that are not MCP tools.
 //! - `path_store`: the file of learned paths.
+//! - `miss_file`: where the searches that found nothing are kept.
 //! - `tools`: which tools are offered or found, and where a call goes.
 //! - `relay`: answers clients, and passes on all that is not about tools.
 //! - `loops` and `reload`: keep the gateway from being its own server, and follow the user's files.
@@ -20,6 +21,7 @@ mod calls;
 pub(crate) mod install;
 mod loops;
 mod memory;
+mod miss_file;
 mod path_store;
 mod relay;
 mod reload;
@@ -33,6 +35,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::miss_file::MissFile;
 pub(crate) use self::path_store::PathStore;
 use self::relay::Relay;
 pub(crate) use self::reload::ConfigLoader;

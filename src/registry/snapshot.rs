@@ -58,6 +58,11 @@ impl FileSnapshot {
         }
     }
 
+    /// `None` for a config that is not in a file.
+    pub(crate) fn config_path(&self) -> Option<&Path> {
+        Some(&self.config.as_ref()?.path)
+    }
+
     /// Adds the client config from [`Self::importing`], unless `settings` import it already.
     pub(super) fn add_import_to(&self, settings: &mut Settings) {
         let Some(path) = &self.added_import else {

@@ -6,6 +6,8 @@
 //! - `vectors` compares by meaning. The `embeddings` module fetches what it needs.
 //! - `ranking` joins these with the user's hints and with health, and `answer` words the result.
 //! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
+//! - `paths` learns which sequence of skills served a request.
+//! - `missing` keeps and groups the requests that nothing matched.
 //!
 //! Health is not in the index, but is asked for at each search. So a change of status rebuilds
 //! nothing.
@@ -15,6 +17,8 @@ mod answer;
 mod document;
 mod index;
 mod limits;
+mod missing;
+mod paths;
 mod ranking;
 mod routing_test;
 mod terms;
@@ -25,9 +29,13 @@ mod vectors;
 mod vocabulary;
 
 pub(crate) use advice::advise;
-pub(crate) use answer::{SearchAnswer, SkillHealth};
+pub(crate) use answer::{SearchAnswer, SearchMatch, SkillHealth};
 pub(crate) use document::{SearchDocument, is_offered};
 pub(crate) use index::SearchIndex;
+pub(crate) use missing::{HeardLogs, MAX_LOG_BYTES, MissLog, MissingReport, scrub_request};
+pub(crate) use paths::{
+    LearnedPath, PathStep, PathTracker, PathUse, declaration_hash, learned_paths, path_to_offer,
+};
 pub(crate) use ranking::SearchRequest;
 pub(crate) use routing_test::{CaseResult, run_case};
 pub(crate) use vectors::{Similarities, SkillVectors, Vector, texts_to_embed};

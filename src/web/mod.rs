@@ -9,6 +9,7 @@ mod assets;
 mod error;
 mod events;
 mod metrics;
+mod missing;
 mod state;
 
 use std::collections::VecDeque;
@@ -75,6 +76,7 @@ fn routes(state: WebState) -> Router {
         .route("/api/v1/skills/{*name}", get(api::skill))
         .route("/api/v1/history", get(api::history))
         .route("/api/v1/series", get(api::series))
+        .route("/api/v1/missing", get(missing::report))
         .route("/api/v1/events", get(events::stream))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path"))
         .layer(middleware::from_fn_with_state(state.clone(), access::guard))

@@ -50,6 +50,7 @@ mod releases;
 mod reports;
 mod rotation;
 mod schemas;
+mod search_missing;
 mod secrets;
 mod stores;
 mod support;

@@ -3,6 +3,8 @@
 //! The skills are those of the files and the sources as they are now, so that an edit can be tried
 //! at once. A daemon is asked only for their health.
 
+mod missing;
+mod paths;
 mod test_report;
 
 use std::collections::HashMap;
@@ -37,12 +39,18 @@ const HEALTH_WAIT: Duration = Duration::from_secs(3);
 #[derive(Args)]
 pub(crate) struct SearchOptions {
     /// What is to be done, in English or Chinese
-    #[arg(value_name = "TEXT", required_unless_present = "test")]
+    #[arg(value_name = "TEXT", required_unless_present_any = ["test", "paths", "missing"])]
     text: Vec<String>,
     /// Run the routing tests in this file: a YAML or JSON list of {query, expect} [default: the
     /// config's `search.tests`]
     #[arg(long, value_name = "FILE", num_args = 0..=1, conflicts_with = "text")]
     test: Option<Option<PathBuf>>,
+    /// Print the sequences of calls that keep recurring in the gateway, as a file of draft workflows
+    #[arg(long, conflicts_with_all = ["text", "test"])]
+    paths: bool,
+    /// Show the requests that gateways found no skill for
+    #[arg(long, conflicts_with_all = ["text", "test", "paths", "top", "junit"])]
+    missing: bool,
     /// The most matches to give
     #[arg(long, value_name = "N", default_value_t = search::DEFAULT_TOP as u16, value_parser = clap::value_parser!(u16).range(1..=1000))]
     top: u16,
@@ -59,6 +67,12 @@ pub(crate) struct SearchOptions {
 }
 
 pub(crate) async fn run(config: &ConfigFile, options: &SearchOptions) -> anyhow::Result<Exit> {
+    if options.paths {
+        return paths::run(config, options.from.as_deref(), options.json).await;
+    }
+    if options.missing {
+        return missing::run(config, options.from.is_some(), options.json).await;
+    }
     let query = options.text.join(" ");
     if let (None, Some(error)) = (&options.test, query_error(&query)) {
         bail!(error);

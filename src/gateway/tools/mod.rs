@@ -28,6 +28,7 @@ mod index;
 mod learning;
 mod list;
 mod metrics;
+mod missing;
 mod monitor;
 mod names;
 mod outline;
@@ -56,6 +57,7 @@ pub(crate) use self::catalog::ServedConfig;
 use self::index::CatalogIndexer;
 use self::learning::PathLearner;
 use self::list::{SteadyClock, ToolList};
+use self::missing::MissRecorder;
 use self::monitor::MonitorLink;
 use self::records::CallLog;
 use self::shared::SharedTools;
@@ -112,6 +114,7 @@ impl Tools {
             lacks_embeddings: AtomicBool::new(false),
             learner: PathLearner::start(paths),
             log,
+            misses: MissRecorder::new(&router),
             clock: SteadyClock::start(),
         });
         let tools = Self {
@@ -124,7 +127,7 @@ impl Tools {
             tokio::select! {
                 error = updater.run(lists, reload_requests) => error,
                 error = shared.indexer.run(shared.state.clone()) => error.into(),
-                _ = async { tokio::join!(shared.watch_list(), shared.log.run()) } => {
+                _ = async { tokio::join!(shared.watch_list(), shared.log.run(), shared.misses.run(&shared)) } => {
                     anyhow!("the gateway's list is no longer kept current")
                 }
             }
@@ -189,8 +192,10 @@ impl Tools {
         let prober = self.shared.state.borrow().catalog.config.prober.clone();
         let monitor = self.shared.monitor();
         let writing = tokio::time::timeout(LAST_RECORDS_WAIT, self.shared.log.flush());
+        let noting = self.shared.misses.close(&self.shared);
         let _ = tokio::join!(
             writing,
+            noting,
             self.shared.learner.flush(),
             monitor.close(),
             prober.close()

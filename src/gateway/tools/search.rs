@@ -1,7 +1,7 @@
 //! One `search_tools` from start to end.
 //!
 //! The request is a person's words. It goes to the index and to the user's embedding model, and into
-//! no log, record or report.
+//! no log or record. If nothing fits, `missing` keeps it when the user has asked for that.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -56,6 +56,9 @@ pub(super) async fn search_tools(
     let text = named.map_or(query.as_str(), |entry| entry.id());
     let health_of = |position: usize| health.of(&catalog.listed[position], catalog);
     let answer = indexed.searcher.search(text, DEFAULT_TOP, health_of).await;
+    if answer.nothing_fits {
+        shared.misses.note(&query, &catalog.config);
+    }
     let was_by_words = shared
         .lacks_embeddings
         .swap(!answer.warnings.is_empty(), Relaxed);

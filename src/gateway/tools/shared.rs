@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::index::CatalogIndexer;
 use super::learning::PathLearner;
 use super::list::{SteadyClock, ToolList};
+use super::missing::MissRecorder;
 use super::monitor::MonitorLink;
 use super::records::CallLog;
 use super::sources::CatalogState;
@@ -34,6 +35,7 @@ pub(super) struct SharedTools {
     pub lacks_embeddings: AtomicBool,
     pub learner: PathLearner,
     pub log: CallLog,
+    pub misses: MissRecorder,
     pub clock: SteadyClock,
 }
 

@@ -17,10 +17,8 @@ use url::Url;
 
 use crate::text::words;
 pub use heuristics::{CREDENTIAL_QUALIFIERS, is_credential_field, is_secret_name};
-use heuristics::{
-    hints_at_a_secret, is_auth_scheme, is_ordinary, is_public_variable, is_record_collection,
-    looks_random,
-};
+pub(crate) use heuristics::{hints_at_a_secret, looks_random};
+use heuristics::{is_auth_scheme, is_ordinary, is_public_variable, is_record_collection};
 
 /// The text that stands in for a secret that has no name.
 pub const REDACTED: &str = "[redacted]";

@@ -213,6 +213,20 @@ impl McpClient {
         self.result("tools/call", params).await
     }
 
+    /// What `search_tools` finds, which must be the same in its text and in its structure.
+    pub async fn search(&self, query: &str) -> Value {
+        let result = self.call("search_tools", json!({"query": query})).await;
+        let found = serde_json::from_str(&text_of(&result)).unwrap_or_else(|_| panic!("{result}"));
+        assert_eq!(result["structuredContent"], found);
+        found
+    }
+
+    /// The result of a tool that is called through `call_tool`.
+    pub async fn call_found(&self, tool: &str, arguments: Value) -> Value {
+        let wrapped = json!({"name": tool, "arguments": arguments});
+        self.call("call_tool", wrapped).await
+    }
+
     pub async fn tools(&self) -> Vec<Value> {
         let result = self.result("tools/list", json!({})).await;
         result["tools"].as_array().unwrap().clone()
@@ -319,4 +333,22 @@ async fn read_reply(mut response: reqwest::Response, received: Messages) {
         }
     }
     keep(&buffer);
+}
+
+/// The JSON that a published client's script prints.
+pub async fn printed_by(mut client: Command) -> Value {
+    let output = tokio::time::timeout(DEADLINE, client.kill_on_drop(true).output());
+    let output = output.await.unwrap().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{log}"))
+}
+
+/// The settings of an odd_mcp.py with these tools, which runs in the project's folder `name`.
+pub fn odd_server(project: &Project, name: &str, tools: Value) -> Value {
+    project.write(
+        &format!("{name}/server.json"),
+        json!({"tools": tools}).to_string(),
+    );
+    let command = json!([python(), repository("tests/parts/odd_mcp.py")]);
+    json!({"command": command, "cwd": project.path(name)})
 }
