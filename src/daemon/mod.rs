@@ -9,6 +9,7 @@ mod calendar;
 mod clock;
 mod effects;
 mod event_loop;
+mod missing;
 mod nats;
 mod probes;
 mod relay;
@@ -33,6 +34,7 @@ use alerts::AlertDelivery;
 use anyhow::bail;
 use bytes::Bytes;
 use clock::Clock;
+use missing::MissCollector;
 use nats::NatsConnection;
 use probes::ProbeRunner;
 use report_buffer::ReportBuffer;
@@ -89,6 +91,7 @@ struct Daemon {
     store: Store,
     probes: ProbeRunner,
     alerts: AlertDelivery,
+    missing: MissCollector,
     nats: NatsConnection,
     /// `None` until someone searches, or there are routing tests.
     search: Option<SearchThread>,

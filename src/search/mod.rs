@@ -8,6 +8,7 @@
 //! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
 //! - `wording` is what the daemon stores of the skills, to tell what a change does to those cases.
 //! - `paths` learns which sequence of skills served a request.
+//! - `missing` keeps and groups the requests that nothing matched.
 //!
 //! Health is not in the index, but is asked for at each search. So a change of status rebuilds
 //! nothing.
@@ -17,6 +18,7 @@ mod answer;
 mod document;
 mod index;
 mod limits;
+mod missing;
 mod paths;
 mod ranking;
 mod routing_test;
@@ -33,6 +35,7 @@ pub use answer::{SearchAnswer, SearchMatch, SkillHealth};
 pub use document::SearchDocument;
 pub(crate) use document::is_offered;
 pub use index::SearchIndex;
+pub(crate) use missing::{HeardLogs, MAX_LOG_BYTES, MissLog, MissingReport, scrub_request};
 pub(crate) use paths::{
     LearnedPath, PathStep, PathTracker, PathUse, declaration_hash, learned_paths, path_to_offer,
 };

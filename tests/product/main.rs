@@ -54,6 +54,7 @@ mod rotation;
 mod schemas;
 mod search;
 mod search_daemon;
+mod search_missing;
 mod secrets;
 mod stores;
 mod support;
