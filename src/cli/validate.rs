@@ -19,7 +19,7 @@ use crate::model::{Cadence, FileLine, Skill, Timestamp};
 use crate::registry::{KnownTools, Registry, read_local_listing};
 use crate::search::{self, SearchDocument, SearchIndex};
 use crate::text::count;
-use crate::wire::Reason;
+use crate::wire::{Lifecycle, Reason};
 
 /// How many pieces of advice are printed without `--strict`.
 const MAX_ADVICE_SHOWN: usize = 10;
@@ -225,13 +225,13 @@ fn advise_on_descriptions(registry: &Registry, skills: &[Arc<Skill>]) -> Problem
     advice
 }
 
-/// A workflow is often only a test, and a skill that waits for its source's list may get its
-/// description from there.
+/// Drafts and gray versions are linted, as they will be offered. A workflow is often only a test,
+/// and a skill that waits for its source's list may get its description from there.
 fn is_linted(skill: &Skill) -> bool {
     let hold = skill.plan.hold.as_ref();
     let awaits_description = hold.is_some_and(|hold| hold.reason == Reason::Pending)
         && skill.contract.description.is_none();
-    search::is_offered(skill) && skill.workflow.is_none() && !awaits_description
+    skill.plan.lifecycle != Lifecycle::Disabled && skill.workflow.is_none() && !awaits_description
 }
 
 /// Reads a source that is made of local files, adds its mistakes to `problems`, and returns its

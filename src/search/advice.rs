@@ -84,13 +84,15 @@ struct NearDuplicate {
     earlier: usize,
 }
 
-/// Pairs each skill with an earlier one that it resembles, unless one of them excludes the other.
+/// Pairs each skill with an earlier one that it resembles, unless they are never offered
+/// together: they are versions of one skill, or one excludes the other.
 ///
 /// This is a set similarity join with prefix filtering: two sets that are similar enough must share
 /// one of their rarest terms, so only the pairs that do are compared.
 fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
     let mut skills_by_rare_term = HashMap::<TermId, Vec<usize>>::new();
     let mut pairs = Vec::new();
+    let name = |position: usize| index.documents()[position].id.split('@').next();
     for (later, terms) in index.purposes.iter().enumerate() {
         let mut rarest = terms.to_vec();
         rarest.sort_by_key(|term| index.holders_of(*term));
@@ -107,7 +109,7 @@ fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
             .iter()
             .filter_map(|term| skills_by_rare_term.get(term))
             .flat_map(|candidates| candidates.iter().take(MAX_CANDIDATES_PER_TERM))
-            .find(|earlier| is_similar(terms, &index.purposes[**earlier]) && !is_rival(earlier));
+            .find(|earlier| is_similar(terms, &index.purposes[**earlier]) && competes(**earlier));
         if let Some(&earlier) = similar {
             pairs.push(NearDuplicate { later, earlier });
         }
@@ -204,5 +206,11 @@ mod tests {
                 "{pair:?}"
             );
         }
+        let versions = ["a", "a@2"].map(|id| SearchDocument {
+            id: id.into(),
+            description: "Sums invoices. Not for refunds.".into(),
+            ..SearchDocument::default()
+        });
+        assert_eq!(advise(&SearchIndex::build(versions.into())), []);
     }
 }

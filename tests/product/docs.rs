@@ -91,6 +91,7 @@ async fn every_yaml_example_is_valid_and_fits_its_schema() {
             "probes/example.yaml",
             if is_probe_file { example } else { "" },
         );
+        project.write("routing-tests.yaml", "- {query: a parcel, expect: track}");
         if example.starts_with("skill:") {
             project.write(
                 "probes/invoice.yaml",
