@@ -51,6 +51,7 @@ mod published;
 mod releases;
 mod reports;
 mod rotation;
+mod sandbox;
 mod schemas;
 mod search;
 mod search_daemon;
