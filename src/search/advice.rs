@@ -99,12 +99,8 @@ fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
         let min_shared = (MIN_SIMILARITY * terms.len() as f64).ceil() as usize;
         rarest.truncate(terms.len() + 1 - min_shared);
 
-        let is_rival = |other| {
-            index
-                .rivals
-                .get(&later)
-                .is_some_and(|it| it.contains(other))
-        };
+        let rivals = index.rivals.get(&later).map_or(&[][..], Vec::as_slice);
+        let competes = |other: usize| name(other) != name(later) && !rivals.contains(&other);
         let similar = rarest
             .iter()
             .filter_map(|term| skills_by_rare_term.get(term))
