@@ -13,6 +13,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use super::style::{self, paint};
 use crate::check::Redactor;
 use crate::drift::LockFile;
 use crate::model::workflow::Workflow;
@@ -35,6 +36,8 @@ pub(crate) struct OnDemandRunner<'a> {
     workflows: TaskTracker,
     /// Later probes keep the parameters of the first, so that their outputs can be compared.
     has_probed: Cell<bool>,
+    /// Those that have been printed.
+    warnings: BTreeSet<String>,
     /// It is drawn only on a terminal, and erased when it is dropped.
     progress: ProgressBar,
 }
@@ -52,6 +55,7 @@ impl<'a> OnDemandRunner<'a> {
             step_skills: HashMap::new(),
             workflows: TaskTracker::new(),
             has_probed: Cell::new(false),
+            warnings: BTreeSet::new(),
             progress: progress.with_finish(ProgressFinish::AndClear),
         })
     }
@@ -62,10 +66,18 @@ impl<'a> OnDemandRunner<'a> {
         &mut self,
         patterns: &[String],
     ) -> Result<Vec<ProbeTarget>, String> {
-        let targets = self
+        let found = self
             .registry
             .discover_targets(&self.prober, patterns)
             .await?;
+        for warning in found.warnings {
+            if self.warnings.insert(warning.clone()) {
+                let label = paint(style::WARNING, "warning:");
+                self.progress
+                    .suspend(|| anstream::eprintln!("{label} {warning}"));
+            }
+        }
+        let targets = found.targets;
         let skills: Vec<_> = targets.iter().filter_map(ProbeTarget::skill).collect();
         let step_names: BTreeSet<_> = skills
             .iter()
@@ -101,7 +113,8 @@ impl<'a> OnDemandRunner<'a> {
             .registry
             .discover_targets(&self.prober, patterns)
             .await
-            .unwrap_or_default();
+            .unwrap_or_default()
+            .targets;
         targets
             .iter()
             .filter_map(ProbeTarget::skill)

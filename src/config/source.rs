@@ -1,5 +1,5 @@
-//! Something that lists skills: an MCP server, an OpenAPI document, a registry or a folder of
-//! SKILL.md files.
+//! Something that lists skills: an MCP server, an OpenAPI document, a registry, a folder of
+//! SKILL.md files, or the functions that announce themselves on NATS.
 //!
 //! `settings` and `import::clients` make sources, and `registry` asks them for their lists. A
 //! source only says where its list is, and holds none of the list.
@@ -59,6 +59,8 @@ pub enum SourceOrigin {
         folder: PathBuf,
         call: Option<CallKeys>,
     },
+    /// The functions that announce themselves on the server of `nats`.
+    Functions,
 }
 
 /// The top-level key of skillwatch.yaml that a source's settings go under.
@@ -183,6 +185,11 @@ impl SkillSource {
     /// Whether it is an MCP server.
     pub fn is_server(&self) -> bool {
         self.section == ConfigSection::Servers
+    }
+
+    /// Whether its skills are the functions that announce themselves on NATS.
+    pub fn is_for_functions(&self) -> bool {
+        matches!(self.origin, Ok(SourceOrigin::Functions))
     }
 
     /// The id of its listing, which stands for its skills until they are known.

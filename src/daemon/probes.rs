@@ -196,9 +196,9 @@ async fn make_probe(
             result.observation
         }
         ProbeAction::ListSource(asked) => {
-            let has_listed = asked.previous.is_some();
-            let list = Box::pin(registry::fetch_listing(&asked.source, prober, has_listed));
-            let result = list.await;
+            let known = asked.previous.as_ref();
+            let list = registry::fetch_listing(&asked.source, prober, known.is_some(), known);
+            let result = Box::pin(list).await;
             *listing = result.listing;
             result.observation
         }

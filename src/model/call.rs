@@ -50,8 +50,18 @@ impl From<HttpMethod> for Method {
 pub enum Call {
     Http(HttpCall),
     Command(CommandCall),
-    Mcp { server: String, tool: String },
-    Nats { subject: String },
+    Mcp {
+        server: String,
+        tool: String,
+    },
+    Nats {
+        subject: String,
+    },
+    /// An announced function. Its subject changes with each revision, and its name does not.
+    Function {
+        name: String,
+        subject: String,
+    },
 }
 
 /// An HTTP request, without its parameters.
@@ -97,6 +107,7 @@ impl Call {
             Self::Command(command) => command.argv[..command.argv.len().min(2)].join(" "),
             Self::Mcp { server, .. } => format!("server {server}"),
             Self::Nats { subject } => format!("subject {subject}"),
+            Self::Function { name, .. } => format!("function {name}"),
         }
     }
 
@@ -138,6 +149,8 @@ impl fmt::Display for Call {
             Self::Command(command) => f.write_str(&command.argv.join(" ")),
             Self::Mcp { server, tool } => write!(f, "tool {tool} of the MCP server {server}"),
             Self::Nats { subject } => write!(f, "NATS request to {subject}"),
+            // What was learned is kept under this text, and must outlast a revision.
+            Self::Function { name, .. } => write!(f, "the announced function {name}"),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A listing is somebody else's text, and holds none of the user's settings. It is stored as JSON,
 //! so fields may be added but their serialized names must not change.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
@@ -13,6 +14,8 @@ use super::{HttpMethod, ParamLayout, SentName, serde_as_array};
 
 /// The most skills that are taken from one source.
 pub const MAX_LISTED_SKILLS: usize = 10_000;
+/// The most announced functions that are taken, and the most that are remembered as gone.
+pub const MAX_FUNCTIONS: usize = 1000;
 
 /// The skills that one source offers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +27,28 @@ pub struct Listing {
     /// Why the later pages of the list could not be read. It may hold secrets, so it is not stored.
     #[serde(skip)]
     pub failure: Option<String>,
+    /// Set for a listing of announced functions. One that is absent from it is never removed.
+    #[serde(skip)]
+    pub functions: Option<FunctionPresence>,
+}
+
+/// What a listing of announced functions says beside those that have answered.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FunctionPresence {
+    /// The names whose last instance has gone. Any other that is absent may only be slow.
+    pub gone: BTreeSet<String>,
+    /// A sentence, without secrets, for each announcement that was refused.
+    pub refusals: Vec<String>,
+}
+
+/// Which of the functions that announce one name is meant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FunctionRevision {
+    /// The last token of its subject, which replicas share.
+    pub revision: String,
+    /// The router name of a program that runs it.
+    pub owner: String,
 }
 
 /// One skill as its source declares it.
@@ -48,6 +73,9 @@ pub struct ListedSkill {
     /// Set for a skill from a SKILL.md.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub document: Option<SkillDocument>,
+    /// Set for an announced function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<FunctionRevision>,
     /// Why no caller can use it as it is declared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub defect: Option<String>,

@@ -49,19 +49,28 @@ pub enum Verdict {
     Inconclusive(String),
 }
 
-/// The verdict on a skill that is on hold. One that was removed or declares a broken schema fails
-/// without being called, since no agent could use it either.
+/// The verdict on a skill that is on hold. One that no agent could use either fails without being
+/// called.
 impl From<Hold> for Verdict {
     fn from(hold: Hold) -> Self {
         match hold.reason {
             Reason::Inconclusive => Self::Inconclusive(hold.message),
-            Reason::Removed | Reason::Schema => Self::Fail(Failure::new(hold.reason, hold.message)),
+            reason if Hold::is_fault(reason) => Self::Fail(Failure::new(reason, hold.message)),
             _ => Self::Skipped(hold),
         }
     }
 }
 
 impl Hold {
+    /// Whether a skill that is held for this reason is faulty: it was removed, declares a broken
+    /// schema, or is a function with no instance.
+    pub fn is_fault(reason: Reason) -> bool {
+        matches!(
+            reason,
+            Reason::Removed | Reason::Schema | Reason::Unreachable
+        )
+    }
+
     /// Whether a skill that is held for this reason is in service, and only cannot be probed.
     pub fn leaves_in_service(reason: Reason) -> bool {
         matches!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CronSchedule, Duration};
+use super::{CronSchedule, Duration, FunctionRevision};
 use crate::wire::{Lifecycle, Reason};
 
 /// The schedule and the limits of one thing that is probed: a skill, a workflow or a listing.
@@ -21,6 +21,8 @@ pub struct Plan {
     pub role: PlanRole,
     /// The id of the listing that it comes from. Skills from one listing tend to fail together.
     pub source: Option<Arc<str>>,
+    /// For an announced function, the one that holds its name.
+    pub function: Option<Box<FunctionRevision>>,
     pub cadence: Cadence,
     /// The time allowed for a whole probe, with all its cases.
     pub timeout: Duration,
@@ -65,6 +67,7 @@ impl Plan {
             rollout: None,
             role: PlanRole::Skill,
             source: None,
+            function: None,
             cadence: Cadence::Every(interval),
             timeout: Duration::from_secs(10),
             target: id.into(),

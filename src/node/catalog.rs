@@ -38,6 +38,8 @@ pub(super) struct Catalog {
     /// The ids that come from each source, its listing's among them, by listing id.
     members: HashMap<String, Vec<Arc<str>>>,
     listing_plans: HashMap<Arc<str>, Arc<Plan>>,
+    /// What the user was last told of announced functions that are refused.
+    pub function_warnings: Vec<String>,
 }
 
 impl Catalog {
@@ -60,6 +62,7 @@ impl Catalog {
             lists,
             members: HashMap::new(),
             listing_plans: HashMap::new(),
+            function_warnings: Vec::new(),
         }
     }
 
@@ -202,7 +205,9 @@ impl Catalog {
             let entry = CatalogEntry::Skill(skill.clone(), None);
             self.entries.insert(skill.plan.id.clone(), entry);
         }
-        for source in self.registry.sources.clone() {
+        let mut sources = self.registry.sources.clone();
+        sources.sort_by_key(|source| source.is_for_functions());
+        for source in sources {
             plans.extend(self.rebuild_source(&source).plans);
         }
         let removed = before.into_keys().filter(|id| !self.contains(id)).collect();
@@ -234,7 +239,7 @@ impl Catalog {
             return None;
         }
         self.lists.insert(id, list);
-        Some(self.rebuild_source(source))
+        Some(self.rebuild_before_functions(source))
     }
 
     /// The source that a skill comes from.
@@ -253,8 +258,38 @@ impl Catalog {
         id: &str,
     ) -> Option<CatalogChange> {
         let list = self.lists.get_mut(&source.listing_id())?;
-        list.removed.remove(id.strip_prefix(&source.prefix)?)?;
-        Some(self.rebuild_source(source))
+        list.forget(id.strip_prefix(&source.prefix)?)
+            .then(|| self.rebuild_before_functions(source))
+    }
+
+    /// Whether the skill is an announced function, whether or not it is running.
+    pub(crate) fn is_function(&self, id: &str) -> bool {
+        let listing_id = self.skill(id).and_then(|it| it.plan.source.as_ref());
+        let source = listing_id.and_then(|id| self.source(id));
+        source.is_some_and(|source| source.is_for_functions())
+    }
+
+    /// Builds the entries of one source afresh. Functions get the names that it then leaves, and
+    /// lose those that it takes, whichever was listed first.
+    fn rebuild_before_functions(&mut self, source: &Arc<SkillSource>) -> CatalogChange {
+        let functions = (self.registry.sources.iter()).find(|it| it.is_for_functions());
+        let may_clash = source.prefix.is_empty() && !source.is_for_functions();
+        let Some(functions) = functions.filter(|_| may_clash).cloned() else {
+            return self.rebuild_source(source);
+        };
+        let before = self
+            .members
+            .remove(&functions.listing_id())
+            .unwrap_or_default();
+        for id in &before {
+            self.entries.remove(id);
+        }
+        let mut change = self.rebuild_source(source);
+        // The other skill starts afresh, and is not compared with what the function declared.
+        let taken = before.into_iter().filter(|id| self.contains(id));
+        change.removed.extend(taken);
+        change.plans.extend(self.rebuild_source(&functions).plans);
+        change
     }
 
     /// Builds the entries of one source afresh, from its last list.

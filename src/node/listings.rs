@@ -11,6 +11,7 @@ use crate::config::SkillSource;
 use crate::fleet::KeyKind;
 use crate::model::{Listing, Timestamp};
 use crate::registry::KnownTools;
+use crate::wire::{Reason, Record};
 
 impl Node {
     /// Takes in what the probe of a listing found.
@@ -18,16 +19,54 @@ impl Node {
         let Some(source) = self.catalog.source(listing_id).cloned() else {
             return;
         };
-        let Some(change) = self.catalog.update_list(&source, listing, now) else {
+        if source.is_for_functions() && self.awaits_unprefixed_names(now) {
             return;
-        };
-        let scope = if source.is_server() {
-            RemovalScope::WholeFleet
-        } else {
-            RemovalScope::ThisNode
-        };
-        self.apply_list_change(now, &source, change, scope);
-        self.follow_accepted_removals(now, &source);
+        }
+        if let Some(change) = self.catalog.update_list(&source, listing, now) {
+            let scope = if source.is_server() {
+                RemovalScope::WholeFleet
+            } else {
+                RemovalScope::ThisNode
+            };
+            self.apply_list_change(now, &source, change, scope);
+            self.follow_accepted_removals(now, &source);
+        } else if source.is_for_functions() {
+            self.follow_accepted_removals(now, &source);
+        }
+        if source.is_for_functions() {
+            let catalog = &self.catalog;
+            let is_listed_elsewhere = |id: &str| catalog.contains(id) && !catalog.is_function(id);
+            let warnings = catalog
+                .registry()
+                .function_warnings(listing, is_listed_elsewhere);
+            self.set_function_warnings(warnings);
+        }
+    }
+
+    /// Whether a source that may have any name is being listed for the first time. Until then, a
+    /// function could be called in place of one of its skills.
+    fn awaits_unprefixed_names(&self, now: Timestamp) -> bool {
+        self.catalog.registry().sources.iter().any(|source| {
+            let id = source.listing_id();
+            let is_pending = |record: Record| record.reason == Some(Reason::Pending);
+            source.prefix.is_empty()
+                && !source.is_for_functions()
+                && self.catalog.list(&id).is_none()
+                && self.engine.record(now, &id).is_some_and(is_pending)
+        })
+    }
+
+    /// Shows these as the daemon's problems, in place of the last. Each is logged when it begins.
+    pub(super) fn set_function_warnings(&mut self, warnings: Vec<String>) {
+        for old in std::mem::take(&mut self.catalog.function_warnings) {
+            if !warnings.contains(&old) {
+                self.problems.set(&old, None);
+            }
+        }
+        for warning in &warnings {
+            self.problems.set(warning, Some(warning.clone()));
+        }
+        self.catalog.function_warnings = warnings;
     }
 
     /// Shares and stores the source's new list, and applies it to the engine.
@@ -84,10 +123,15 @@ impl Node {
         // A tool that has only just gone missing here is in neither group. Another node may already
         // have accepted its removal, and it has not come back.
         let mut marked = Vec::new();
-        for tool in list.present_tools().chain(list.removed.keys()) {
+        for tool in list
+            .present_tools()
+            .chain(list.removed.keys())
+            .chain(list.gone.keys())
+        {
             let id = format!("{}{tool}", source.prefix);
             if self.is_removal_accepted(&id) {
-                marked.push((id, list.removed.contains_key(tool)));
+                let is_removed = list.removed.contains_key(tool) || list.gone.contains_key(tool);
+                marked.push((id, is_removed));
             }
         }
         for (id, is_removed) in marked {

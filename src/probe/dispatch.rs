@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -13,8 +14,12 @@ use super::call::{CallOptions, Timed};
 use super::mcp::SupervisedMcpServer;
 use crate::check::{Fault, Reply};
 use crate::model::Call;
+use crate::transport::functions::{FunctionLink, RESTART_TIME};
 use crate::transport::http::{self, HttpClient, HttpRequest};
-use crate::transport::{command, nats};
+use crate::transport::{ReplyLimits, command, nats};
+
+/// How often a function that may be restarting is tried again.
+const RESTART_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The clients and servers through which calls go out.
 #[derive(Clone, Copy)]
@@ -22,6 +27,7 @@ pub(crate) struct Dispatcher<'a> {
     pub http: &'a HttpClient,
     /// `Err` says why there is no connection.
     pub nats: &'a Result<async_nats::Client, String>,
+    pub functions: Option<&'a FunctionLink>,
     /// By the name of their source.
     pub mcp_servers: &'a HashMap<String, Arc<SupervisedMcpServer>>,
 }
@@ -74,11 +80,22 @@ impl<'a> Dispatcher<'a> {
                 });
                 Ok(Timed::measure(calling).await)
             }
+            Call::Function { subject, .. } => {
+                let link = self.function_link()?;
+                (options.before_send)()?;
+                Box::pin(call_function(link, subject, params, options.limits)).await
+            }
             Call::Mcp { server, tool } => {
                 let server = self.mcp_server(server)?;
                 Ok(Box::pin(server.call(tool, params, options)).await)
             }
         }
+    }
+
+    /// The connection to announced functions, which a reload may have removed.
+    pub(crate) fn function_link(self) -> Result<&'a FunctionLink, Fault> {
+        self.functions
+            .ok_or_else(|| Fault::inconclusive("no source lists announced functions any more"))
     }
 
     /// The server of the source `name`, which a reload may have removed.
@@ -89,5 +106,31 @@ impl<'a> Dispatcher<'a> {
                 "the server `{name}` is no longer configured"
             ))),
         }
+    }
+}
+
+/// A call that finds no instance was not delivered, so it is safe to send again even for a function
+/// that writes. It waits out a restart in that way, which is not counted as latency.
+async fn call_function(
+    link: &FunctionLink,
+    subject: &str,
+    params: &Value,
+    limits: ReplyLimits,
+) -> Result<Timed<Reply>, Fault> {
+    let started = Instant::now();
+    loop {
+        let client = link.client().await?;
+        let timed = Timed::measure(nats::call(client, subject, params, limits)).await;
+        if !timed.result.as_ref().is_err_and(|fault| fault.is_unsent) {
+            return Ok(timed);
+        }
+        if !link.has_heard(subject) {
+            let why = "it is being replaced, or has yet to reconnect to NATS";
+            return Err(Fault::inconclusive(why).unsent());
+        }
+        if started.elapsed() >= RESTART_TIME {
+            return Ok(timed);
+        }
+        tokio::time::sleep(RESTART_POLL_INTERVAL).await;
     }
 }

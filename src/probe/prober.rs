@@ -23,6 +23,7 @@ use super::siblings::SiblingSkills;
 use crate::check::{Fault, HashKey, PassedCheck, Redactor, ReplyHistory};
 use crate::drift::PinnedSkill;
 use crate::model::{Call, CommandCall, Hold, HttpCall, Observation, ProbeDetail, Skill, Verdict};
+use crate::transport::functions::FunctionLink;
 use crate::transport::http::{self, HttpClient, HttpRequest};
 use crate::transport::{ReplyLimits, command};
 use crate::wire::Reason;
@@ -48,6 +49,8 @@ pub(crate) struct Prober {
     pub http: HttpClient,
     /// `Err` says why there is no connection.
     pub nats: Result<async_nats::Client, String>,
+    /// The connection to announced functions, if a source lists them.
+    pub functions: Option<Arc<FunctionLink>>,
     /// The MCP servers, by the name of their source.
     pub servers: HashMap<String, Arc<SupervisedMcpServer>>,
     pub connectivity: Arc<ConnectivityCheck>,
@@ -68,6 +71,7 @@ impl Prober {
             hash_key: HashKey::default(),
             http,
             nats: Err("NATS is not set up".into()),
+            functions: None,
             servers: HashMap::new(),
             connectivity: Arc::default(),
             stop: CancellationToken::new(),
@@ -101,6 +105,7 @@ impl Prober {
         Dispatcher {
             http: &self.http,
             nats: &self.nats,
+            functions: self.functions.as_deref(),
             mcp_servers: &self.servers,
         }
     }

@@ -6,7 +6,6 @@
 //! nats-server for a daemon that is given none, and `missing` receives gateways' logs. Nothing here
 //! decides what is written or reads a value, and an outage of NATS must not hold up probes or alerts.
 
-pub(crate) mod connection;
 mod health;
 mod missing;
 mod private_server;
@@ -26,6 +25,7 @@ use self::session::JetStreamSession;
 pub(crate) use self::session::SessionReport;
 use crate::check::Redactor;
 use crate::config::Settings;
+pub(crate) use crate::transport::nats_connection as connection;
 use crate::wire::encode_key;
 
 /// It has more tokens than a client's usual inbox, so that a server's permissions can give routers

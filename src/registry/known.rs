@@ -2,7 +2,8 @@
 //!
 //! One listing can be wrong, as it may be while a server starts, so removals are debounced. A tool
 //! that is absent first counts as missing, and is still probed. After further listings without it,
-//! it counts as removed, and is reported as such for a week.
+//! it counts as removed, and is reported as such for a week. An announced function is never
+//! removed. Its listing says when it is gone, and it is then remembered for as long.
 //!
 //! This file is pure: listings and the time are passed in.
 
@@ -12,7 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::Redactor;
 use crate::drift::{ToolSignature, find_successor};
-use crate::model::{Duration, ListedSkill, Listing, MAX_LISTED_SKILLS, Timestamp, name_error};
+use crate::model::{
+    Duration, FunctionPresence, ListedSkill, Listing, MAX_FUNCTIONS, MAX_LISTED_SKILLS, Timestamp,
+    name_error,
+};
 
 /// How long a removed tool is reported. It is enough for someone to notice and to move its callers.
 const REMOVED_RETENTION: Duration = Duration::from_days(7);
@@ -36,6 +40,9 @@ pub(crate) struct KnownTools {
     /// The tools that are listed, and those that are missing but not yet removed.
     pub tools: BTreeMap<String, ListedSkill>,
     pub removed: BTreeMap<String, RemovedTool>,
+    /// When each announced function was found to have no instance. It stays in `tools`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gone: BTreeMap<String, Timestamp>,
     /// Some listing was complete, so a tool that is not in `tools` does not exist.
     pub is_complete: bool,
     /// A page of the last listing could not be read.
@@ -76,7 +83,11 @@ impl KnownTools {
     /// What is known once `listing`, which was received at `now`, is taken into account.
     #[must_use]
     pub(crate) fn updated(&self, listing: &Listing, now: Timestamp) -> Self {
+        if let Some(presence) = &listing.functions {
+            return self.updated_functions(listing, presence, now);
+        }
         let mut next = Self {
+            gone: BTreeMap::new(),
             tools: tools_by_name(listing),
             removed: self.removed.clone(),
             is_complete: self.is_complete || listing.is_complete,
@@ -104,6 +115,51 @@ impl KnownTools {
             !next.tools.contains_key(name) && now - removed.at < REMOVED_RETENTION
         });
         next
+    }
+
+    fn updated_functions(
+        &self,
+        listing: &Listing,
+        presence: &FunctionPresence,
+        now: Timestamp,
+    ) -> Self {
+        let mut next = Self {
+            tools: self.tools.clone(),
+            is_complete: self.is_complete || listing.is_complete,
+            ..Self::default()
+        };
+        // The source may have been of another kind before.
+        next.tools.retain(|_, tool| tool.function.is_some());
+        for name in &presence.gone {
+            next.gone
+                .insert(name.clone(), self.gone.get(name).copied().unwrap_or(now));
+        }
+        for (name, since) in &self.gone {
+            if next.tools.contains_key(name) {
+                next.gone.insert(name.clone(), *since);
+            }
+        }
+        for tool in &listing.tools {
+            next.gone.remove(&tool.name);
+            next.tools.insert(tool.name.clone(), tool.clone());
+        }
+        let mut newest_first = Vec::from_iter(next.gone.clone());
+        newest_first.sort_by_key(|(_, since)| std::cmp::Reverse(*since));
+        for (index, (name, since)) in newest_first.into_iter().enumerate() {
+            if index >= MAX_FUNCTIONS || now - since >= REMOVED_RETENTION {
+                next.forget(&name);
+            }
+        }
+        next
+    }
+
+    /// Drops a tool that is removed, or a function that is gone. Returns whether there was one.
+    pub(crate) fn forget(&mut self, name: &str) -> bool {
+        if self.gone.remove(name).is_some() {
+            self.tools.remove(name);
+            return true;
+        }
+        self.removed.remove(name).is_some()
     }
 
     /// Records in `next` what becomes of a known tool that `listing` lacks: it is dropped as churn,
@@ -174,11 +230,11 @@ impl KnownTools {
             && !self.missing.contains_key(name)
     }
 
-    /// The names of the tools that are neither missing nor removed.
+    /// The names of the tools that are not missing, removed or gone.
     pub(crate) fn present_tools(&self) -> impl Iterator<Item = &String> {
         self.tools
             .keys()
-            .filter(|name| !self.missing.contains_key(*name))
+            .filter(|name| !self.missing.contains_key(*name) && !self.gone.contains_key(*name))
     }
 
     /// Whether `listing` is the first to lack some tool, so that the source should be listed again
@@ -186,15 +242,20 @@ impl KnownTools {
     pub(crate) fn needs_confirming_listing(&self, listing: &Listing, now: Timestamp) -> bool {
         let listed: HashSet<_> = listing.tools.iter().map(|tool| &tool.name).collect();
         let is_newly_missing = |name: &String| !listed.contains(name) && !self.is_churn(name, now);
-        listing.is_complete && !listed.is_empty() && self.present_tools().any(is_newly_missing)
+        listing.is_complete
+            && listing.functions.is_none()
+            && !listed.is_empty()
+            && self.present_tools().any(is_newly_missing)
     }
 
     /// A copy that is safe to store or to share. A tool whose declaration holds a secret keeps only
-    /// its name.
+    /// its name, and which function holds that.
     pub(crate) fn without_secrets(&self, redactor: &Redactor) -> Self {
         let mut redacted = self.clone();
         for tool in redacted.tools.values_mut() {
+            let function = tool.function.take();
             redactor.withhold_if_secret(tool);
+            tool.function = function;
         }
         redacted
     }

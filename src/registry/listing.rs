@@ -1,4 +1,4 @@
-//! Fetches the list of a source's tools, from an MCP server, a URL, a command or local files.
+//! Fetches the list of a source's tools, from an MCP server, a URL, a command, NATS or local files.
 //!
 //! Each call stands alone: comparing a listing with earlier ones is the job of `known.rs`. The
 //! formats are parsed in `config::import`.
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{files, skill_folder};
+use super::{KnownTools, files, functions, skill_folder};
 use crate::check::Fault;
 use crate::config::import::{openapi, remote};
 use crate::config::{DocumentLocation, McpEndpoint, SkillSource, SourceOrigin, parse_data};
@@ -33,14 +33,15 @@ pub(crate) struct ListingResult {
 /// Asks `source` for its tools.
 ///
 /// `has_worked` says that the source has been listed before. A 401 is then a failure, and not a
-/// sign that the user has yet to configure a login.
+/// sign that the user has yet to configure a login. `known` says which functions hold their names.
 pub(crate) async fn fetch_listing(
     source: &SkillSource,
     prober: &Prober,
     has_worked: bool,
+    known: Option<&KnownTools>,
 ) -> ListingResult {
     let redactor = &prober.redactor;
-    match request_listing(source, prober).await {
+    match request_listing(source, prober, known).await {
         Ok(listing) => {
             let verdict = match &listing.failure {
                 None => Verdict::Pass,
@@ -99,14 +100,26 @@ fn document_location(origin: &SourceOrigin) -> Option<&DocumentLocation> {
     match origin {
         SourceOrigin::OpenApi { document, .. } => Some(document),
         SourceOrigin::Registry { list, .. } => Some(list),
-        SourceOrigin::Server(_) | SourceOrigin::SkillFolder { .. } => None,
+        SourceOrigin::Server(_) | SourceOrigin::SkillFolder { .. } | SourceOrigin::Functions => {
+            None
+        }
     }
 }
 
-async fn request_listing(source: &SkillSource, prober: &Prober) -> Result<Arc<Listing>, Fault> {
+async fn request_listing(
+    source: &SkillSource,
+    prober: &Prober,
+    known: Option<&KnownTools>,
+) -> Result<Arc<Listing>, Fault> {
     let origin = source.origin.clone().map_err(Fault::inconclusive)?;
     if matches!(origin, SourceOrigin::Server(_)) {
         return prober.server(&source.name)?.list().await;
+    }
+    if matches!(origin, SourceOrigin::Functions) {
+        let link = prober.dispatcher().function_link()?;
+        let nothing = KnownTools::default();
+        let listing = functions::list(link, known.unwrap_or(&nothing), &prober.redactor);
+        return listing.await.map(Arc::new);
     }
     let limits = ReplyLimits {
         timeout: source.start_timeout().0,

@@ -1,7 +1,7 @@
 //! Where skills come from: the config, the probe files, and the sources that the config names.
 //!
-//! A source is something that lists skills: an MCP server, an OpenAPI document, a remote registry
-//! or a folder of SKILL.md files. Skills are found in two steps:
+//! A source is something that lists skills: an MCP server, an OpenAPI document, a remote registry,
+//! a folder of SKILL.md files, or the functions on NATS. Skills are found in two steps:
 //!
 //! 1. [`Registry::load`] reads the user's files, and calls nothing.
 //! 2. [`fetch_listing`] asks a source for its tools. [`KnownTools`] merges that listing with the
@@ -14,6 +14,7 @@ mod cycles;
 mod edited;
 mod fallbacks;
 pub(crate) mod files;
+mod functions;
 mod imports;
 mod known;
 mod listing;
@@ -40,6 +41,7 @@ use crate::config::{
 use crate::drift::LockFile;
 use crate::model::{RoutingCase, Secrets, Skill};
 use crate::probe::{ConnectivityCheck, Prober, SupervisedMcpServer};
+use crate::transport::functions::FunctionLink;
 pub(crate) use imports::WatchedFiles;
 
 pub(crate) use known::KnownTools;
@@ -131,6 +133,14 @@ impl Registry {
         let mut prober = previous.with_redactor(&self.redactor);
         prober.connectivity = Arc::new(ConnectivityCheck::new(self.settings.connectivity.clone()));
         prober.http = prober.http.with_logins(self.login_store());
+        let running = prober
+            .functions
+            .take()
+            .filter(|it| it.suits(&self.settings.nats));
+        if self.sources.iter().any(|source| source.is_for_functions()) {
+            let link = || Arc::new(FunctionLink::new(self.settings.clone()));
+            prober.functions = Some(running.unwrap_or_else(link));
+        }
         let mut servers = Vec::new();
         for source in &self.sources {
             let Ok(SourceOrigin::Server(endpoint)) = &source.origin else {

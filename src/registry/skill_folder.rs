@@ -28,7 +28,7 @@ pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
     Ok(Listing {
         is_complete: tools.len() == paths.len(),
         tools,
-        failure: None,
+        ..Listing::default()
     })
 }
 

@@ -77,7 +77,9 @@ impl Registry {
             .filter_map(|(name, tool)| Some((name.clone(), tool.operation.as_ref()?.links.clone())))
             .collect();
         // The listing gets a status of its own when no skill would show that it is failing.
-        let is_listing_published = tools.is_empty() || known.is_some_and(|known| known.is_failing);
+        // It is usual for no function to have been announced yet.
+        let lacks_tools = tools.is_empty() && !(source.is_for_functions() && known.is_some());
+        let is_listing_published = lacks_tools || known.is_some_and(|known| known.is_failing);
         SourceSkills {
             listing: Arc::new(builder.listing_plan(source, is_listing_published)),
             siblings: Arc::new(SiblingSkills::new(&skills, server_arguments).with_links(links)),
@@ -95,6 +97,7 @@ impl Registry {
         if let Some(known) = known {
             tools.extend(known.tools.keys().map(String::as_str));
             tools.extend(known.removed.keys().map(String::as_str));
+            tools.extend(known.gone.keys().map(String::as_str));
         }
         tools.extend(source.tools.keys().map(String::as_str));
         for id in self.pinned_ids_of(source) {
@@ -107,6 +110,9 @@ impl Registry {
             let id = format!("{}{tool}", source.prefix);
             !self.probe_file_ids.contains(&*id) && id != source.listing_id()
         });
+        if source.is_for_functions() {
+            tools.retain(|name| !self.is_taken_from_functions(name));
+        }
         tools
     }
 
@@ -123,6 +129,7 @@ impl Registry {
         let entry_of = |tool: &str| SourceEntry {
             source,
             listed: self.declaration_of(source, tool, known),
+            outage: known.and_then(|known| function_outage(source, tool, known)),
             siblings: probed_count,
         };
         let mut skills = Vec::with_capacity(tools.len());
@@ -192,4 +199,22 @@ impl Registry {
         }
         near_miss(tool, known.tools.keys().map(String::as_str))
     }
+}
+
+/// The hold of a function that has no instance, though it had one, or is pinned or configured.
+fn function_outage(source: &SkillSource, name: &str, known: &KnownTools) -> Option<Hold> {
+    let function = known.tools.get(name).and_then(|it| it.function.as_ref());
+    let is_unannounced = source.is_for_functions() && known.is_complete && function.is_none();
+    if !known.gone.contains_key(name) && !is_unannounced {
+        return None;
+    }
+    let message = match function {
+        Some(function) => format!(
+            "no instance of it is running; it was announced by `{}`. If it is gone for good, \
+             `skillwatch accept` forgets it",
+            function.owner
+        ),
+        None => "no instance of it is running".to_owned(),
+    };
+    Some(Hold::new(Reason::Unreachable, message))
 }

@@ -10,7 +10,9 @@ use futures_util::future::join_all;
 
 use super::{KnownTools, Registry, fetch_listing, select_skills};
 use crate::config::SkillSource;
-use crate::model::{Duration, Failure, Observation, Plan, PlanRole, Skill, Timestamp, Verdict};
+use crate::model::{
+    Duration, Failure, Listing, Observation, Plan, PlanRole, Skill, Timestamp, Verdict,
+};
 use crate::probe::{Prober, SiblingSkills};
 use crate::wire::Reason;
 
@@ -21,6 +23,21 @@ pub(crate) enum ProbeTarget {
     /// Something whose result is known without a probe: a source that could not be listed, a skill
     /// of such a source, or a pinned skill that is not configured any more.
     KnownResult(Arc<Plan>, Observation),
+}
+
+/// What the sources had at one moment.
+#[derive(Default)]
+pub(crate) struct DiscoveredTargets {
+    pub targets: Vec<ProbeTarget>,
+    /// A sentence for each announced function that is refused.
+    pub warnings: Vec<String>,
+}
+
+/// The targets of one source, and the listing that they come from.
+struct SourceTargets<'a> {
+    source: &'a SkillSource,
+    targets: Vec<ProbeTarget>,
+    listing: Option<Arc<Listing>>,
 }
 
 impl ProbeTarget {
@@ -48,13 +65,14 @@ impl Registry {
         &self,
         prober: &Prober,
         patterns: &[String],
-    ) -> Result<Vec<ProbeTarget>, String> {
+    ) -> Result<DiscoveredTargets, String> {
         let listings = self
             .sources
             .iter()
             .filter(|source| self.is_source_needed(source, patterns))
             .map(|source| self.targets_of(source, prober));
-        let targets_by_source = join_all(listings).await;
+        let (functions, others): (Vec<_>, Vec<_>) =
+            (join_all(listings).await.into_iter()).partition(|it| it.source.is_for_functions());
 
         let mut targets = HashMap::new();
         for skill in self.skills.iter() {
@@ -64,23 +82,40 @@ impl Registry {
             );
         }
         // If two sources list one name, the first source wins, so it is inserted last.
-        for target in targets_by_source.into_iter().rev().flatten() {
+        for target in others.into_iter().rev().flat_map(|it| it.targets) {
             targets.insert(target.plan().id.clone(), target);
+        }
+        // A function gets only a name that no other source has.
+        let mut warnings = Vec::new();
+        let mut unlisted_functions = None;
+        for found in functions {
+            if let Some(listing) = &found.listing {
+                warnings = self.function_warnings(listing, |name| targets.contains_key(name));
+            } else {
+                unlisted_functions = Some(found.source.listing_id().into());
+            }
+            for target in found.targets {
+                targets.entry(target.plan().id.clone()).or_insert(target);
+            }
         }
         self.add_orphaned_pins(&mut targets);
 
         let plans = targets.values().map(ProbeTarget::plan).collect();
-        let selected_ids: Vec<_> = select_skills(plans, patterns)?
-            .into_iter()
-            .map(|plan| plan.id.clone())
-            .collect();
+        let selected_ids: Vec<_> = match select_skills(plans, patterns) {
+            Ok(plans) => plans.into_iter().map(|plan| plan.id.clone()).collect(),
+            // The name may be a function's, and the user needs to know why those were not listed.
+            Err(why) => vec![unlisted_functions.ok_or(why)?],
+        };
         let mut selected = Vec::new();
         for id in &selected_ids {
             if let Some(target) = targets.remove(id) {
                 selected.push(target);
             }
         }
-        Ok(selected)
+        Ok(DiscoveredTargets {
+            targets: selected,
+            warnings,
+        })
     }
 
     /// Whether `patterns` could select a skill that needs the listing of `source`.
@@ -119,17 +154,23 @@ impl Registry {
     }
 
     /// Lists `source`, and returns a target for each of its skills.
-    async fn targets_of(&self, source: &SkillSource, prober: &Prober) -> Vec<ProbeTarget> {
+    async fn targets_of<'a>(&self, source: &'a SkillSource, prober: &Prober) -> SourceTargets<'a> {
         // A pin shows that the source has been listed successfully before.
         let has_worked = self.pinned_ids_of(source).next().is_some();
-        let fetched = fetch_listing(source, prober, has_worked).await;
-        let known = fetched
-            .listing
-            .map(|listing| KnownTools::default().updated(&listing, Timestamp::EPOCH));
+        let fetched = fetch_listing(source, prober, has_worked, None).await;
+        let known = fetched.listing.as_ref().map(|listing| {
+            let mut known = KnownTools::default().updated(listing, Timestamp::EPOCH);
+            // A command cannot wait for functions that have yet to connect.
+            known.is_complete |= source.is_for_functions();
+            known
+        });
         let built = self.source_skills(source, known.as_ref());
 
         let mut targets = Vec::new();
-        if built.listing.role == (PlanRole::Listing { is_published: true }) {
+        // Without its own result, a source of functions could fail or be empty without a word.
+        let has_no_functions =
+            source.is_for_functions() && (known.is_none() || built.skills.is_empty());
+        if has_no_functions || built.listing.role == (PlanRole::Listing { is_published: true }) {
             targets.push(ProbeTarget::KnownResult(
                 built.listing,
                 fetched.observation.clone(),
@@ -151,6 +192,10 @@ impl Registry {
             };
             targets.push(ProbeTarget::KnownResult(skill.plan.clone(), observation));
         }
-        targets
+        SourceTargets {
+            source,
+            targets,
+            listing: fetched.listing,
+        }
     }
 }

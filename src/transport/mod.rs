@@ -6,8 +6,10 @@
 //! nothing of skills, probes or MCP.
 
 pub(crate) mod command;
+pub(crate) mod functions;
 pub(crate) mod http;
 pub(crate) mod nats;
+pub(crate) mod nats_connection;
 pub(crate) mod process;
 pub(crate) mod reaper;
 

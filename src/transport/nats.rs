@@ -66,11 +66,11 @@ fn reply_in(message: Message, subject: &str, max_bytes: usize) -> Result<Reply, 
     Ok(Vec::from(message.payload).into())
 }
 
-fn not_connected() -> Fault {
+pub(super) fn not_connected() -> Fault {
     Fault::inconclusive("skillwatch has no connection to NATS, so it cannot ask")
 }
 
-fn connect_count(client: &Client) -> u64 {
+pub(super) fn connect_count(client: &Client) -> u64 {
     client.statistics().connects.load(Ordering::Relaxed)
 }
 

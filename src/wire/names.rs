@@ -67,6 +67,24 @@ impl Names {
         format!("{}.report", self.prefix)
     }
 
+    /// The subject on which one revision of an announced function is called.
+    pub fn function_subject(&self, name: &str, revision: &str) -> String {
+        format!("{}.skill.{}.{revision}", self.prefix, encode_key(name))
+    }
+
+    /// The subject on which every announced function answers a `PING`, `INFO` or `STATS`.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn service_subject(&self, verb: &str) -> String {
+        format!("$SRV.{verb}.{}", self.prefix)
+    }
+
+    /// What the subjects for functions' replies start with. A server's permissions can let routers
+    /// publish there, and to no other inbox.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn function_inbox_prefix(&self) -> String {
+        format!("_INBOX.{}.functions", self.prefix)
+    }
+
     /// The JetStream stream that keeps the messages of the status and drift subjects.
     pub fn event_stream(&self) -> String {
         format!("{}_events", self.prefix)

@@ -58,7 +58,7 @@ pub(crate) async fn run(config: &Path, options: &PinOptions) -> anyhow::Result<E
 
     let mut lock = LockFile::clone(&old_lock);
     let mut rows = Vec::new();
-    for id in drop_removed_skills(&mut lock, &samples, options) {
+    for id in drop_removed_skills(&mut lock, &samples, options, &registry) {
         let label = paint(style::FAINT, "- dropped");
         rows.push([label, id, "it no longer exists".into()]);
     }
@@ -112,8 +112,14 @@ fn drop_removed_skills(
     lock: &mut LockFile,
     samples: &Samples,
     options: &PinOptions,
+    registry: &Registry,
 ) -> Vec<String> {
+    let functions = registry.sources.iter().find(|it| it.is_for_functions());
     let dropped = lock.skills.extract_if(.., |id, pin| {
+        // A function that is not running may only be down, so its pin goes only if it is named.
+        if functions.is_some_and(|source| pin.source.as_ref() == Some(&source.name)) {
+            return samples.removed.contains(id);
+        }
         let is_selected = options.skills.is_empty() || samples.removed.contains(id);
         let mut found = samples.skills.iter().map(|sampled| sampled.target.plan());
         is_selected && !is_source_down(pin, samples) && found.all(|plan| *plan.id != **id)

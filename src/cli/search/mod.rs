@@ -140,12 +140,12 @@ fn load_cases(file: Option<&Path>, registry: &Registry) -> anyhow::Result<Vec<Ro
 
 /// Lists the sources and indexes the skills. There is a warning for each source that failed.
 async fn prepare(registry: &Registry, prober: &Prober) -> (Searcher, Vec<String>) {
-    let targets = registry
+    let found = registry
         .discover_targets(prober, &[])
         .await
         .unwrap_or_default();
-    let (mut documents, mut warnings) = (Vec::new(), Vec::new());
-    for target in &targets {
+    let (mut documents, mut warnings) = (Vec::new(), found.warnings);
+    for target in &found.targets {
         match target {
             ProbeTarget::Skill(skill, _) if search::is_offered(skill) => {
                 documents.push(SearchDocument::of(skill, &prober.redactor));

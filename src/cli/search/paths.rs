@@ -46,7 +46,7 @@ pub(super) async fn run(
         let Some(listed) = listed else {
             return Ok(Exit::Inconclusive);
         };
-        targets = listed.unwrap_or_default();
+        targets = listed.unwrap_or_default().targets;
     }
     let skills = targets.iter().filter_map(|target| target.skill());
     let skills: HashMap<_, _> = skills.map(|it| (&*it.plan.id, &**it)).collect();

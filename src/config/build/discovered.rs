@@ -17,7 +17,7 @@ use crate::model::{
     is_secret_name, with_query,
 };
 use crate::text::{URL_COMPONENT, one_line, yaml_quote};
-use crate::wire::Reason;
+use crate::wire::{Names, Reason};
 
 const MAX_KEY_NAME_CHARS: usize = 60;
 
@@ -26,6 +26,8 @@ pub struct SourceEntry<'a> {
     pub source: &'a SkillSource,
     /// The error says why the listing has no entry for the skill.
     pub listed: Result<&'a ListedSkill, Hold>,
+    /// Set for a function that has no instance. What it last declared still stands.
+    pub outage: Option<Hold>,
     /// How many of the source's skills are called, and so share its `max_calls_per_day`.
     pub siblings: usize,
 }
@@ -42,7 +44,7 @@ impl SkillBuilder<'_> {
         provenance.discovered_as = Some(tool);
         if let Some(listed) = provenance.listed {
             remote::fill_in(&mut located.manifest, listed);
-            match listed_call(source, listed, &located.manifest) {
+            match listed_call(source, listed, &located.manifest, &self.names) {
                 Ok(call) => {
                     if let Some(Call::Http(http)) = &call {
                         provenance.fallback_hold =
@@ -79,7 +81,7 @@ impl<'a> SourceEntry<'a> {
                 "it is switched off in its client's config",
             ))
         } else {
-            self.listed.err()
+            self.outage.or(self.listed.err())
         };
         Provenance {
             source: Some(self.source),
@@ -97,6 +99,7 @@ fn listed_call(
     source: &SkillSource,
     listed: &ListedSkill,
     manifest: &Manifest,
+    names: &Names,
 ) -> Result<Option<Call>, Hold> {
     let Ok(origin) = &source.origin else {
         return Ok(None);
@@ -105,6 +108,10 @@ fn listed_call(
         SourceOrigin::Server(_) => Ok(Some(Call::Mcp {
             server: source.name.clone(),
             tool: listed.name.clone(),
+        })),
+        SourceOrigin::Functions => Ok(listed.function.as_ref().map(|function| Call::Function {
+            name: listed.name.clone(),
+            subject: names.function_subject(&listed.name, &function.revision),
         })),
         SourceOrigin::OpenApi { document, api } => {
             let Some(operation) = &listed.operation else {

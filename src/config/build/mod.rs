@@ -30,7 +30,7 @@ use crate::model::{
     PlanRole, ProbeCase, SchemaCache, Skill, Timestamp,
 };
 use crate::text::one_line;
-use crate::wire::{Lifecycle, Reason};
+use crate::wire::{Lifecycle, Names, Reason};
 use contract::BuiltContract;
 pub use discovered::SourceEntry;
 use policy::CallPolicy;
@@ -77,6 +77,7 @@ impl<T: PartialEq + ?Sized> Interner<T> {
 /// Builds skills under one set of settings. Skills from the same builder share their equal parts.
 pub struct SkillBuilder<'a> {
     settings: &'a Settings,
+    names: Names,
     schemas: SchemaCache,
     listing_ids: Interner<str>,
     targets: Interner<str>,
@@ -92,6 +93,7 @@ impl<'a> SkillBuilder<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         Self {
             settings,
+            names: settings.nats.names(),
             schemas: SchemaCache::default(),
             listing_ids: Interner::EMPTY,
             targets: Interner::EMPTY,
@@ -142,9 +144,11 @@ impl<'a> SkillBuilder<'a> {
         // Work out what is called, with which parameters, and whether that is allowed.
         let call = provenance.call.take().or_else(|| self.own_call(located));
         let BuiltContract {
-            contract,
+            mut contract,
             schema_hold,
         } = self.contract(located, provenance.listed, call.as_ref());
+        let is_gone = (provenance.hold.as_ref()).is_some_and(|it| it.reason == Reason::Unreachable);
+        contract.is_incomplete |= is_gone && provenance.listed.is_none();
         let config_path = match (source, provenance.discovered_as) {
             (Some(source), Some(tool)) => source.config_path_of(tool),
             _ => Vec::new(),
@@ -187,6 +191,8 @@ impl<'a> SkillBuilder<'a> {
             &call,
             &call_limits,
             &located.unset,
+            // A function that comes back is probed at once, as any changed skill is.
+            is_gone,
         )
             .hash(&mut digest);
         let mut plan = Plan {
@@ -202,6 +208,10 @@ impl<'a> SkillBuilder<'a> {
                 _ => PlanRole::Skill,
             },
             source: source.map(|source| self.listing_ids.intern(source.listing_id())),
+            function: provenance
+                .listed
+                .and_then(|listed| listed.function.clone())
+                .map(Box::new),
             cadence: if is_sampled {
                 Cadence::Sampled
             } else {

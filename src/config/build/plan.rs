@@ -18,6 +18,8 @@ use crate::wire::{Lifecycle, Reason};
 const DEFAULT_INTERVAL: HumanDuration = HumanDuration::seconds(60);
 /// The default for discovered skills. Calls can cost money, and nobody asked for these one by one.
 const DISCOVERED_INTERVAL: HumanDuration = HumanDuration::seconds(300);
+/// A program that has just started should find its functions watched at once.
+const FUNCTION_LIST_INTERVAL: HumanDuration = HumanDuration::seconds(2);
 /// The longest that a default interval is stretched to, to fit a daily limit.
 const MAX_STRETCHED_INTERVAL: Duration = Duration::from_days(30);
 /// The part of a `max_calls_per_day` that a default schedule may use. The rest is left for the
@@ -32,6 +34,9 @@ impl SkillBuilder<'_> {
     pub fn list_interval(&self, source: &SkillSource) -> HumanDuration {
         if let Some(interval) = source.list_interval {
             return interval;
+        }
+        if source.is_for_functions() {
+            return FUNCTION_LIST_INTERVAL;
         }
         match source.defaults.interval.or(self.settings.defaults.interval) {
             Some(interval) if interval.0 < DEFAULT_INTERVAL.0 => interval,

@@ -60,12 +60,12 @@ pub fn listing(list: &Value) -> Result<Listing, String> {
     Ok(Listing {
         is_complete: !has_more && tools.len() < MAX_LISTED_SKILLS,
         tools,
-        failure: None,
+        ..Listing::default()
     })
 }
 
 /// `None` if the entry has no name.
-fn read_entry(entry: &Value) -> Option<ListedSkill> {
+pub(super) fn read_entry(entry: &Value) -> Option<ListedSkill> {
     // A function tool has its keys under `function`.
     let field = |key: &str| {
         entry["function"]

@@ -50,6 +50,7 @@ pub(crate) enum SourceKind {
     OpenApi,
     Registry,
     SkillFolder,
+    Functions,
 }
 
 impl SourceKind {
@@ -62,6 +63,7 @@ impl SourceKind {
                 Self::OpenApi,
                 Self::Registry,
                 Self::SkillFolder,
+                Self::Functions,
             ],
         }
     }
@@ -75,6 +77,7 @@ impl SourceKind {
             Self::OpenApi => "openapi",
             Self::Registry => "registry",
             Self::SkillFolder => "skill_md",
+            Self::Functions => "nats_services",
         }
     }
 
@@ -83,7 +86,7 @@ impl SourceKind {
         let own_keys: &[&str] = match self {
             Self::StdioServer => &["args", "env", "cwd"],
             Self::HttpServer => &["headers_command"],
-            Self::ClientConfig => &[],
+            Self::ClientConfig | Self::Functions => &[],
             Self::OpenApi => &["base_url", "cookies", "prefix", "query"],
             Self::Registry => &["env", "call", "prefix"],
             Self::SkillFolder => &["call", "prefix"],
@@ -136,6 +139,8 @@ pub(crate) struct SourceKeys {
     registry: Vec<String>,
     /// A folder of SKILL.md files.
     skill_md: Option<PathBuf>,
+    /// With `true`, its skills are the functions that announce themselves on NATS.
+    pub nats_services: Option<bool>,
     /// How each listed skill is called. It may hold `{name}`, `{version}` and `{path}`.
     call: Option<CallKeys>,
     /// What the names of its skills start with.
@@ -250,6 +255,10 @@ impl SourceKeys {
                 list: self.registry_location(folder)?,
                 call: self.call_template()?,
             }),
+            SourceKind::Functions if self.nats_services.is_none() => {
+                Err(KeyError::at("nats_services", "`nats_services`: write true"))
+            }
+            SourceKind::Functions => Ok(SourceOrigin::Functions),
             SourceKind::SkillFolder if self.skill_md.is_none() => Err(KeyError::at(
                 "skill_md",
                 "`skill_md`: write the path of a folder",

@@ -116,6 +116,17 @@ impl SourceSettings {
         }
         apply_common_keys(&mut source, &keys, kind);
         let is_enabled = source.is_enabled;
+        let lists_functions = |other: &&SkillSource| other.is_enabled && other.is_for_functions();
+        if is_enabled
+            && kind == Some(SourceKind::Functions)
+            && let Some(first) = self.defined.iter().find(lists_functions)
+        {
+            let message = format!(
+                "`{}` already lists the announced functions; keep one of the two",
+                first.name
+            );
+            report(KeyError::at("nats_services", message));
+        }
 
         match (kind, unset) {
             (None, _) if !is_fully_read => {}
@@ -128,7 +139,7 @@ impl SourceSettings {
                 return is_enabled;
             }
             (None, _) => report(KeyError::at_root(
-                "a source needs one of mcp_config, openapi, registry, skill_md",
+                "a source needs one of mcp_config, openapi, registry, skill_md, nats_services",
             )),
             (Some(_), Some(unset)) => source.origin = Err(unset),
             (Some(SourceKind::ClientConfig), None) if let Some(path) = &keys.mcp_config => {
@@ -205,11 +216,14 @@ fn misplaced_keys(
 fn apply_common_keys(source: &mut SkillSource, keys: &SourceKeys, kind: Option<SourceKind>) {
     if let Some(prefix) = &keys.prefix {
         source.prefix.clone_from(prefix);
-    } else if matches!(kind, Some(SourceKind::Registry | SourceKind::SkillFolder)) {
+    } else if matches!(
+        kind,
+        Some(SourceKind::Registry | SourceKind::SkillFolder | SourceKind::Functions)
+    ) {
         // These skills already have the names that agents know them by.
         source.prefix.clear();
     }
-    source.is_enabled = keys.enabled != Some(false);
+    source.is_enabled = keys.enabled != Some(false) && keys.nats_services != Some(false);
     source.start_timeout = keys.start_timeout;
     source.list_interval = keys.list_interval;
     source.max_calls_per_day = keys.max_calls_per_day;

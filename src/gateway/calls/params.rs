@@ -125,7 +125,7 @@ pub(super) fn why_unsafe(call: &Call) -> Option<String> {
             Some(name) => (name, "program"),
             None => (placeholder_in_address(command)?, "host"),
         },
-        Call::Mcp { .. } | Call::Nats { .. } => return None,
+        Call::Mcp { .. } | Call::Nats { .. } | Call::Function { .. } => return None,
     };
     Some(format!(
         "the argument `{name}` would choose its {what}; write that out in its `call`"

@@ -70,7 +70,7 @@ fn can_carry(call: &Call, params: &Value) -> bool {
     match call {
         Call::Http(http) => HttpRequest::from_call(http, params, false).is_ok(),
         Call::Command(command) => command.with_params(params).is_ok(),
-        Call::Mcp { .. } | Call::Nats { .. } => true,
+        Call::Mcp { .. } | Call::Nats { .. } | Call::Function { .. } => true,
     }
 }
 

@@ -120,7 +120,10 @@ async fn check_login(
     registry: &Registry,
     prober: &Prober,
 ) -> Result<(), String> {
-    let listing = tokio::time::timeout(LOGIN_CHECK_TIMEOUT, fetch_listing(source, prober, false));
+    let listing = tokio::time::timeout(
+        LOGIN_CHECK_TIMEOUT,
+        fetch_listing(source, prober, false, None),
+    );
     let reason = match listing.await.map(|result| result.observation.verdict) {
         Ok(Verdict::Pass) => return Ok(()),
         Ok(Verdict::Fail(failure)) => failure.reason,

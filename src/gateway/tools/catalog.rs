@@ -98,8 +98,8 @@ impl Catalog {
         is_complete: bool,
     ) -> Self {
         let mut catalog = Self::empty(config.clone());
-        // Sources without a prefix can list the same id. The first keeps it.
-        skills.sort_by(|a, b| a.skill.plan.id.cmp(&b.skill.plan.id));
+        // Sources without a prefix can list the same id. The first keeps it, unless it is a function.
+        skills.sort_by_key(|it| (it.skill.plan.id.clone(), it.is_function()));
         skills.dedup_by(|a, b| a.skill.plan.id == b.skill.plan.id);
         let rules = AccessRules::new(config.settings(), &skills);
 
@@ -205,7 +205,10 @@ impl Catalog {
                  `gateway.hide`, or use `names: prefixed`",
                 ids[0], ids[1], clash.name
             );
-            if !holder.is_cached && !left_out.is_cached {
+            if left_out.is_function() {
+                // Whoever announces a function must not be able to stop the gateway with it.
+                self.warnings.insert(message);
+            } else if !holder.is_cached && !left_out.is_cached {
                 self.clash.get_or_insert(message.clone());
                 self.warnings.insert(message);
             }
@@ -427,6 +430,7 @@ fn name_request<'a>(declared: &'a DeclaredSkill, previous: &'a Catalog) -> NameR
         id: &skill.plan.id,
         short_name: skill.short_name(),
         is_mcp_tool: declared.mcp.is_some() && !skill.config_path.is_empty(),
+        is_function: declared.is_function(),
         current: earlier.and_then(|entry| entry.name.as_deref()),
     }
 }

@@ -37,13 +37,23 @@ impl DeclaredTools {
         }
     }
 
+    /// The listing, if it is one of announced functions.
+    pub(super) fn functions(&self) -> Option<&Listing> {
+        match self {
+            Self::Document(listing) if listing.functions.is_some() => Some(listing),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Server(a), Self::Server(b)) => {
                 let texts = a.tools.iter().map(|tool| tool.get());
                 a.era == b.era && texts.eq(b.tools.iter().map(|tool| tool.get()))
             }
-            (Self::Document(a), Self::Document(b)) => a.tools == b.tools,
+            (Self::Document(a), Self::Document(b)) => {
+                a.tools == b.tools && a.functions == b.functions
+            }
             _ => false,
         }
     }
@@ -103,6 +113,10 @@ pub(super) struct McpDeclaration {
 }
 
 impl DeclaredSkill {
+    pub(super) fn is_function(&self) -> bool {
+        self.skill.plan.function.is_some()
+    }
+
     /// A skill that a probe file defines in full.
     pub(super) fn new(
         skill: Arc<Skill>,

@@ -23,6 +23,8 @@ pub(super) struct NameRequest<'a> {
     pub short_name: &'a str,
     /// Its server has named it, and clients have taken that name without a gateway.
     pub is_mcp_tool: bool,
+    /// It has announced itself, and so gives way to any skill that the user configured.
+    pub is_function: bool,
     /// The name that it has in the catalog that is being replaced.
     pub current: Option<&'a str>,
 }
@@ -65,6 +67,7 @@ pub(super) fn assign(requests: &[NameRequest], naming: ToolNaming) -> AssignedNa
         let request = &requests[index];
         let name = wanted[index].as_str();
         (
+            request.is_function,
             request.current != Some(name),
             request.id != name,
             request.id,
@@ -127,6 +130,7 @@ mod tests {
             id,
             short_name: id.split_once('/').map_or(id, |(_, tool)| tool),
             is_mcp_tool: id.contains('/'),
+            is_function: false,
             current: None,
         }
     }

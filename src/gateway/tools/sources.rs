@@ -16,7 +16,8 @@ use super::catalog::{Catalog, ServedConfig};
 use super::declared::{DeclaredSkill, DeclaredTools, SourceReader};
 use crate::config::{SkillBuilder, SkillSource};
 use crate::gateway::upstream::ToolLists;
-use crate::registry::fetch_listing;
+use crate::model::{FunctionPresence, Listing};
+use crate::registry::{KnownTools, fetch_listing};
 
 /// How long the first list waits for the slower sources, once it has some tools to show.
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(3);
@@ -165,11 +166,12 @@ impl CatalogUpdater {
                 };
             }
             followed.skills = None;
-            self.sources.insert(source.name.clone(), followed);
             if !source.is_server() {
-                let lister = keep_listing(source.clone(), self.config.clone(), sender.clone());
-                self.listers.spawn(lister);
+                let (config, tools) = (self.config.clone(), followed.tools.clone());
+                self.listers
+                    .spawn(keep_listing(source.clone(), config, tools, sender.clone()));
             }
+            self.sources.insert(source.name.clone(), followed);
         }
         answers
     }
@@ -189,7 +191,12 @@ impl CatalogUpdater {
         let Some(source) = self.sources.get_mut(name) else {
             return;
         };
-        source.has_answered = true;
+        // Functions may be waiting to hear which names this source has.
+        if !std::mem::replace(&mut source.has_answered, true)
+            && self.config.prober.functions.is_some()
+        {
+            source.skills = None;
+        }
         let tools = match answer.result {
             Ok(tools) => tools.completed_from(source.tools.as_ref()),
             Err(why) => {
@@ -203,7 +210,11 @@ impl CatalogUpdater {
         if source.failing_since.take().is_some() {
             tracing::info!("`{name}` lists its tools again");
         }
-        if tools.is_empty() && source.tools.as_ref().is_some_and(|it| !it.is_empty()) {
+        // A listing of functions has already waited out any blip.
+        if tools.is_empty()
+            && tools.functions().is_none()
+            && source.tools.as_ref().is_some_and(|it| !it.is_empty())
+        {
             source.emptied.get_or_insert((Instant::now(), tools));
         } else {
             source.emptied = None;
@@ -295,6 +306,10 @@ impl CatalogUpdater {
             let mut skills = own_skills
                 .get_or_insert_with(|| registry.skills.iter().map(declare).collect())
                 .clone();
+            let awaits_names = registry.sources.iter().any(|source| {
+                let is_awaited = |it: &FollowedSource| it.tools.is_none() && !it.has_answered;
+                source.prefix.is_empty() && sources.get(&source.name).is_some_and(is_awaited)
+            });
             for source in &registry.sources {
                 let Some(followed) = sources.get_mut(&source.name) else {
                     continue;
@@ -313,9 +328,22 @@ impl CatalogUpdater {
                         .map(|it| reader.skills(it))
                         .unwrap_or_default()
                 };
-                skills.extend_from_slice(followed.skills.get_or_insert_with(build));
+                let built = followed.skills.get_or_insert_with(build);
+                if !(source.is_for_functions() && awaits_names) {
+                    skills.extend_from_slice(built);
+                }
             }
-            let catalog = Catalog::build(config, skills, &previous, is_complete);
+            let mut warnings = Vec::new();
+            for listing in sources
+                .values()
+                .filter_map(|it| it.tools.as_ref()?.functions())
+            {
+                let others = skills.iter().filter(|it| !it.is_function());
+                let taken: BTreeSet<_> = others.map(|it| &*it.skill.plan.id).collect();
+                warnings = registry.function_warnings(listing, |name| taken.contains(name));
+            }
+            let mut catalog = Catalog::build(config, skills, &previous, is_complete);
+            catalog.warnings.extend(warnings);
             (catalog, sources, own_skills)
         });
         let (catalog, sources, own_skills) = building.await?;
@@ -357,21 +385,33 @@ impl CatalogUpdater {
     }
 }
 
-/// Lists a source that is not an MCP server at its interval, for ever.
+/// Lists a source that is not an MCP server at its interval, for ever. `earlier` is its list
+/// from before a reload.
 async fn keep_listing(
     source: Arc<SkillSource>,
     config: ServedConfig,
+    earlier: Option<DeclaredTools>,
     answers: mpsc::Sender<SourceAnswer>,
 ) {
     let interval = SkillBuilder::new(&config.registry.settings)
         .list_interval(&source)
         .0;
     let mut has_worked = false;
+    let mut known = KnownTools::default();
+    if let Some(listing) = earlier.as_ref().and_then(DeclaredTools::functions) {
+        known = known.updated(listing, chrono::Utc::now().into());
+    }
     loop {
-        let fetched = fetch_listing(&source, &config.prober, has_worked).await;
+        let started = Instant::now();
+        let fetched = fetch_listing(&source, &config.prober, has_worked, Some(&known)).await;
         has_worked |= fetched.listing.is_some();
-        let (result, pause) = match fetched.listing {
-            Some(listing) => (Ok(DeclaredTools::Document(listing)), interval),
+        let (result, pause) = match &fetched.listing {
+            Some(listing) if let Some(presence) = &listing.functions => {
+                known = known.updated(listing, chrono::Utc::now().into());
+                let running = DeclaredTools::Document(running_functions(&known, presence).into());
+                (Ok(running), interval.saturating_sub(started.elapsed()))
+            }
+            Some(listing) => (Ok(DeclaredTools::Document(listing.clone())), interval),
             None => {
                 let why = fetched.observation.verdict.message().to_owned();
                 (Err(why), interval.min(RETRY_INTERVAL))
@@ -382,5 +422,15 @@ async fn keep_listing(
             return;
         }
         sleep(pause).await;
+    }
+}
+
+/// The functions that are not gone, with those that the last listing has only missed.
+fn running_functions(known: &KnownTools, presence: &FunctionPresence) -> Listing {
+    let running = known.present_tools().map(|name| known.tools[name].clone());
+    Listing {
+        tools: running.collect(),
+        functions: Some(presence.clone()),
+        ..Listing::default()
     }
 }

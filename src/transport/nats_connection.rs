@@ -47,12 +47,7 @@ pub(crate) fn servers(nats: &NatsSettings) -> Vec<ServerAddr> {
 pub(crate) async fn options(settings: &Settings) -> anyhow::Result<ConnectOptions> {
     settings.require("nats")?;
     let nats = &settings.nats;
-    let mut options = ConnectOptions::new()
-        .name("skillwatch")
-        .connection_timeout(CONNECT_TIMEOUT)
-        .ping_interval(PING_EVERY)
-        .reconnect_delay_callback(reconnect_delay);
-    options = with_login(options, nats);
+    let mut options = with_login(with_timing(ConnectOptions::new()), nats).name("skillwatch");
 
     // A file that cannot be read is reported now and by its name, and not as a failed connection.
     let files = [
@@ -83,10 +78,24 @@ pub(crate) async fn options(settings: &Settings) -> anyhow::Result<ConnectOption
     Ok(options)
 }
 
+/// Sets how soon a server that is gone is noticed, and tried again.
+pub(super) fn with_timing(options: ConnectOptions) -> ConnectOptions {
+    options
+        .connection_timeout(CONNECT_TIMEOUT)
+        .ping_interval(PING_EVERY)
+        .reconnect_delay_callback(reconnect_delay)
+}
+
 /// Connects with [`options`], and fails at once if the server is not there.
 pub(crate) async fn connect(settings: &Settings) -> anyhow::Result<Client> {
-    let nats = &settings.nats;
-    let connected = options(settings).await?.connect(servers(nats)).await;
+    connect_with(options(settings).await?, &settings.nats).await
+}
+
+pub(super) async fn connect_with(
+    options: ConnectOptions,
+    nats: &NatsSettings,
+) -> anyhow::Result<Client> {
+    let connected = options.connect(servers(nats)).await;
     connected.map_err(|error| {
         let error = with_advice(&error);
         anyhow!("cannot connect to NATS at {}: {error}", address(nats))
