@@ -70,7 +70,7 @@ impl PlacementGroups {
         self.members.entry(group).or_default().push(plan.id.clone());
 
         // A node that joined after a skill was removed never knew it, which is no disagreement.
-        if hold_reason != Some(Reason::Removed) {
+        if !matches!(hold_reason, Some(Reason::Removed | Reason::Unreachable)) {
             // Other daemons compute the same text, so it must not change.
             let definition = format!(
                 "{} {:?} {} {}",

@@ -19,6 +19,7 @@ mod drift;
 mod fleet;
 mod fleet_alerts;
 mod fleet_restarts;
+mod functions;
 mod gateway_calls;
 mod gateway_install;
 mod gateway_paths;
