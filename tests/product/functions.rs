@@ -52,7 +52,7 @@ fn project_with(mut settings: Value) -> Project {
 
 async fn until_warned(daemon: &Daemon<'_>, text: &str) {
     daemon.until_it_says(text).await;
-    assert_has(&daemon.overview().await["daemon"]["warnings"], text);
+    assert_has(&daemon.overview().await["daemon"]["troubles"], text);
 }
 
 #[tokio::test]
@@ -65,7 +65,7 @@ async fn functions_are_probed_pinned_searched_and_served() {
     let gateway = McpClient::stdio(&project).await;
     let daemon = project.start().await;
     let mut misdirected = reader("misdirected", json!(1));
-    misdirected["subject"] = "skillwatch.report".into();
+    misdirected["subject"] = "orders.delete".into();
     let functions = [
         reader("add", json!(3)),
         reader("zero", json!(0)),
