@@ -36,9 +36,7 @@ async def announce(client: Client, owner: str, manifest: dict[str, Any]) -> None
         "skillwatch.owner": owner,
         "skillwatch.manifest": json.dumps(manifest),
     }
-    service = await nats.micro.add_service(
-        client, name="skillwatch", version="1.0.0", metadata=metadata
-    )
+    service = await nats.micro.add_service(client, name="skillwatch", version="1.0.0", metadata=metadata)
     await service.add_endpoint(name="call", subject=subject, handler=call)
 
 
