@@ -42,7 +42,7 @@ pub(crate) fn read(state_dir: &Path) -> Option<ServerAddr> {
 
 /// The credentials for the server at `address`. They are empty if it is not a private server, or if
 /// its file cannot be read.
-pub(super) async fn find_credentials(address: &ServerAddr) -> Auth {
+pub(crate) async fn find_credentials(address: &ServerAddr) -> Auth {
     let mut auth = Auth::new();
     if let Ok(Some(state_dir)) = tokio::time::timeout(GREETING_WAIT, state_dir_of(address)).await
         && let Some(login) = read(&state_dir)

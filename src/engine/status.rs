@@ -60,7 +60,7 @@ impl SkillEntry {
         let hold_reason = self.hold_reason();
         match hold_reason {
             Some(Reason::Disabled) => return Assessment::unknown(Reason::Disabled),
-            Some(reason @ (Reason::Removed | Reason::Schema)) => return Assessment::faulty(reason),
+            Some(reason) if Hold::is_fault(reason) => return Assessment::faulty(reason),
             _ => {}
         }
         if let Some(failure) = state.dependency_outage.as_deref().or(state.health.outage()) {
@@ -187,6 +187,8 @@ impl SkillEntry {
             v: FORMAT_VERSION,
             skill: self.plan.id.to_string(),
             version: self.plan.version.clone(),
+            revision: self.plan.function.as_ref().map(|it| it.revision.clone()),
+            announced_by: self.plan.function.as_ref().map(|it| it.owner.clone()),
             status: state.status,
             previous: state.previous,
             reason: state.reason,

@@ -90,6 +90,10 @@ impl Node {
         let Some(skill) = self.catalog.skill(id).cloned() else {
             return Ok(NOTHING_TO_ACCEPT);
         };
+        let is_gone = (skill.plan.hold.as_ref()).is_some_and(|it| it.reason == Reason::Unreachable);
+        if self.catalog.is_pinned(id) && is_gone {
+            return Err("it is pinned; run `skillwatch pin` with its name");
+        }
         if self.catalog.is_pinned(id)
             && matches!(record.reason, Some(Reason::Drift | Reason::Removed))
         {
@@ -105,7 +109,7 @@ impl Node {
             accepted
         } else if is_rolled_back {
             "its trial starts over, and the shape of its outputs is no longer held against it"
-        } else if record.reason == Some(Reason::Removed) {
+        } else if is_gone || record.reason == Some(Reason::Removed) {
             return self.accept_removal(now, id);
         } else if let Some(accepted) = self.acceptable_change(&skill, &record)? {
             accepted

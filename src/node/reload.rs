@@ -62,6 +62,7 @@ impl Node {
             .prune_learned(|id| self.engine.state(id).is_some());
         for id in self.catalog.prune_lists() {
             self.effects.store(StoreWrite::Listing(id, None));
+            self.set_function_warnings(Vec::new());
         }
         self.forget_deleted_skills(now);
     }

@@ -20,6 +20,12 @@ pub struct Record {
     pub skill: String,
     /// The version that the skill declares, if any.
     pub version: Option<String>,
+    /// For an announced function, the revision that holds the name, and ends its subject.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// For an announced function, the router name of a program that runs that revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub announced_by: Option<String>,
     /// How healthy the skill is.
     pub status: Status,
     /// The status before this one, if it has ever changed.

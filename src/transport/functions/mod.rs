@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::connection::State;
-use async_nats::{Auth, AuthError, Client, ConnectOptions, Event, StatusCode};
+use async_nats::{AuthError, Client, ConnectOptions, Event, StatusCode};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::OnceCell;
@@ -85,7 +85,7 @@ impl FunctionLink {
         let nats = &self.settings.nats;
         let options = if nats.is_private() {
             self.settings.require("nats")?;
-            nats_connection::with_timing(self.private_login()?)
+            nats_connection::with_timing(self.private_login())
         } else {
             nats_connection::options(&self.settings).await?
         };
@@ -115,19 +115,18 @@ impl FunctionLink {
     }
 
     /// It never falls back to connecting without a login, where any local program could answer.
-    fn private_login(&self) -> anyhow::Result<ConnectOptions> {
-        let state_dir = self.settings.state_dir()?;
-        Ok(ConnectOptions::with_auth_callback(move |_| {
-            let mut auth = Auth::new();
-            if let Some(login) = login::read(&state_dir) {
-                auth.username = login.username().map(String::from);
-                auth.password = login.password().map(String::from);
+    fn private_login(&self) -> ConnectOptions {
+        let address = nats_connection::servers(&self.settings.nats).remove(0);
+        ConnectOptions::with_auth_callback(move |_| {
+            let address = address.clone();
+            async move {
+                let auth = login::find_credentials(&address).await;
+                match auth.password {
+                    Some(_) => Ok(auth),
+                    None => Err(AuthError::new("no login for the private server")),
+                }
             }
-            std::future::ready(match auth.password {
-                Some(_) => Ok(auth),
-                None => Err(AuthError::new("no login for the private server")),
-            })
-        }))
+        })
     }
 
     /// Asks all instances for their `INFO` or `STATS`. It fails unless the server was there
