@@ -83,6 +83,8 @@ class Worker:
                     await self._connect_and_use(self._source)
                     await asyncio.sleep(RETRY_WAIT_S)
             else:
+                while not (self._source.is_connected or self._source.is_closed):
+                    await asyncio.sleep(RETRY_WAIT_S)
                 await self._use(self._source)
         finally:
             sending.cancel()
