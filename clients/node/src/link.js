@@ -70,8 +70,10 @@ export class Link {
       try {
         const connection = await dial(url, options, this.warn);
         failures = 0;
-        await this.#use(connection);
-        pool = [...new Map([...peersOf(connection, url), ...urls].map((peer) => [peer.host, peer])).values()];
+        // A connection forgets the cluster's other servers when it closes, so they are noted while it lives.
+        await this.#use(connection, () => {
+          pool = [...new Map([...peersOf(connection, url), ...urls].map((peer) => [peer.host, peer])).values()];
+        });
       } catch (error) {
         failures++;
         if (failures === pool.length && !this.#dialed) {
@@ -92,15 +94,18 @@ export class Link {
   /**
    * Makes a session of a connection that was dialed, and waits until it closes.
    * @param {NatsConnection} connection
+   * @param {() => void} onAlive Called at the start, and whenever the server has answered a ping.
    */
-  async #use(connection) {
+  async #use(connection, onAlive) {
     if (this.#isClosed) return connection.close();
     this.#dialed = connection;
     let unanswered = 0;
     const lost = deferred();
     const answered = () => {
       unanswered = 0;
+      onAlive();
     };
+    onAlive();
     const pings = setInterval(() => {
       if (++unanswered > MAX_UNANSWERED_PINGS) lost.resolve();
       else connection.flush().then(answered, () => {});
@@ -109,7 +114,7 @@ export class Link {
     await Promise.race([connection.closed(), lost.promise]);
     clearInterval(pings);
     this.#end();
-    // This is not awaited, because it waits to write to a server that may never read.
+    // This is not awaited, because a WebSocket waits to write to a server that may never read.
     connection.close().catch(() => {});
   }
 

@@ -33,8 +33,9 @@ export class Service {
   /** @type {{request: Msg, since: number}[]} */
   #waiting = [];
   #running = 0;
-  /** @type {ReturnType<typeof deferred> | undefined} Set by `stop`, and resolved when no call is left. */
-  #drained;
+  #isStopped = false;
+  /** Called when no call is left. */
+  #onIdle = () => {};
   /** Nothing else in the package keeps the process alive. */
   #keepAlive = setInterval(() => {}, KEEP_ALIVE_MS);
 
@@ -60,11 +61,13 @@ export class Service {
 
   /** Takes no more calls, and waits for those that it has. */
   async stop() {
-    this.#drained = deferred();
+    this.#isStopped = true;
     // Calls that the server has already sent still arrive.
     const finish = async () => {
       await Promise.allSettled(this.#subscriptions.map((subscription) => subscription.drain()));
-      if (this.#running > 0) await this.#drained?.promise;
+      const idle = deferred();
+      this.#onIdle = idle.resolve;
+      if (this.#running > 0) await idle.promise;
     };
     await atMost(STOP_WAIT_MS, finish());
     clearInterval(this.#keepAlive);
@@ -72,7 +75,7 @@ export class Service {
 
   /** @param {Session} session */
   #subscribe({ connection, ended }) {
-    if (this.#drained) return;
+    if (this.#isStopped) return;
     /** @type {Subscription[]} */
     const subscriptions = [];
     this.#subscriptions = subscriptions;
@@ -122,7 +125,7 @@ export class Service {
       if (performance.now() - next.since > MAX_WAIT_MS) this.#refuse(next.request, 503, "the call waited too long");
       else await this.#answer(next.request);
     }
-    if (--this.#running === 0) this.#drained?.resolve();
+    if (--this.#running === 0) this.#onIdle();
   }
 
   /** @param {Msg} request */

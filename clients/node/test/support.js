@@ -98,7 +98,7 @@ export class Rig {
     const own = `listen: "127.0.0.1:${port}"\nserver_name: s${port}\njetstream { store_dir: "nats-${port}" }`;
     writeFileSync(`${this.folder}/${port}.conf`, `${own}\n${config}`);
     const server = this.run("nats-server", ["-c", `${port}.conf`]);
-    await until("NATS to start", () => server.output.includes("Server is ready"));
+    await until("NATS to start", () => server.output.includes("Listening for client connections"));
     return server;
   }
 
