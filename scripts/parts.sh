@@ -109,6 +109,12 @@ need_web_tools() {
     ln -sfn "$parts/web/node_modules" node_modules
 }
 
+# What the Node package's adapter is tested against.
+need_ai_sdk() {
+    need_node ai-sdk ai@7.1.21 @ai-sdk/mcp@2.0.108 zod@4.6.7
+    ln -sfn "$parts/ai-sdk/node_modules" clients/node/test/node_modules
+}
+
 # bin/redis-server, and redis-mcp/bin/redis-mcp-server.
 need_redis_mcp() {
     need_python
