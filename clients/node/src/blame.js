@@ -16,15 +16,20 @@ const MAX_TEXT_READ = 1000;
 /** @param {RegExp[]} patterns */
 const anyOf = (patterns) => new RegExp(patterns.map((pattern) => pattern.source).join("|"), "i");
 
+/** Words about the tool's own access, which some services send with the status 400. */
+const NO_ACCESS = anyOf([
+  /unauthori[sz]ed|unauthenticated|authentication|credential|api.?key|rate.?limit|too many requests|quota/,
+  /\b(?<!(page|next|continuation|unexpected) )(token|password|session|certificate)\b|未授权|认证|密钥|限流|频繁/,
+]);
 /** Words that show an outage or a crash. They are read first, as in "invalid API key" or "host not found". */
 const FAILURE = anyOf([
-  /unauthori[sz]ed|unauthenticated|authentication|credential|api.?key|\b(token|password|session|certificate)\b/,
-  /rate.?limit|too many|quota|timed? ?out|deadline|unavailable|overloaded|maintenance|bad gateway|internal (server )?error/,
-  /\bE(CONN\w+|NOTFOUND|TIMEDOUT|PIPE|AI_AGAIN|NOSPC)\b|connect|unreachable|fetch failed|network|\b(socket|host|upstream)\b/,
-  /\b(http|status|code|error)\W{1,3}(40[13]|429|5\d\d)\b|\b(response|output|structured ?content)\b|not valid JSON/,
-  /cannot read propert|is not (a function|defined|iterable)|traceback|\b(module|command|config\w*|environment|spawn)\b/,
-  /(\btool|\bmethod|\brelation|\bdatabase) (\S+ )?(not found|does not exist)|unknown tool|no such table/,
-  /超时|连接|未授权|认证|密钥|限流|频繁|不可用|内部错误/,
+  NO_ACCESS,
+  /timed? ?out(?! must)|deadline exceeded|unavailable|overloaded|maintenance|bad gateway|internal (server )?error/,
+  /\bE(CONN\w+|NOTFOUND|TIMEDOUT|PIPE|AI_AGAIN|NOSPC)\b|unreachable|fetch failed|超时|连接|不可用|内部错误/,
+  /\b(connect(ed|ing|ion)?|network|socket|host|upstream)\b|\b(http|status|code|error)\W{1,3}(40[13]|429|5\d\d)\b/,
+  /\b(response|output|structured ?content)\b(?! (code|status|format))|not valid JSON/,
+  /cannot read propert|is not (a function|defined|iterable)|traceback|\b(module|config\w*|environment|spawn)\b/,
+  /\b(tool|method|relation|database|command) (\S+ )?(not found|does not exist)|unknown tool|no such table/,
 ]);
 /** Words that blame what was asked for. */
 const MISTAKE = anyOf([
@@ -50,8 +55,9 @@ export function blame(error) {
   const text = textOf(error).slice(0, MAX_TEXT_READ);
   // These come from an MCP server's own check of the parameters, and may name one that is called `token` or `host`.
   if (/input validation error|invalid arguments|validation errors? for \w+arguments/i.test(text)) return "param_error";
-  if (FAILURE.test(withoutQuotations(text))) return "error";
-  if (httpStatus) return REFUSALS.includes(Number(httpStatus)) ? "param_error" : "error";
+  const ownWords = withoutQuotations(text);
+  if (httpStatus) return REFUSALS.includes(Number(httpStatus)) && !NO_ACCESS.test(ownWords) ? "param_error" : "error";
+  if (FAILURE.test(ownWords)) return "error";
   return code === INVALID_PARAMS || MISTAKE.test(text) ? "param_error" : "error";
 }
 
