@@ -17,6 +17,8 @@ pub(crate) struct SkillProfile {
     pub runbook: Option<String>,
     /// It is in the lock file, so its drift is settled by `pin` and not by `accept`.
     pub is_pinned: bool,
+    /// It gets no probes of its own, so what is known of it comes from real calls.
+    pub is_unprobed: bool,
     /// The time between its probes.
     pub interval: Duration,
     /// It must stay healthy for this long before a new fault counts as unrelated to the last.

@@ -41,12 +41,17 @@
 //! The client needs a Tokio runtime. Of this crate it uses only [`wire`](crate::wire), so depend on
 //! it with `default-features = false` and `features = ["client"]` to leave the daemon out.
 
+mod batch;
 pub(crate) mod bucket;
 mod feed;
 pub(crate) mod login;
 #[cfg(feature = "daemon")]
 mod missing;
+pub(crate) mod redact;
 mod reporter;
+#[cfg(test)]
+mod tests;
+mod trial;
 mod view;
 
 use std::sync::Arc;
@@ -59,6 +64,7 @@ use async_nats::ConnectOptions;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+pub use self::batch::CallDetails;
 use self::feed::ViewFeed;
 pub use self::reporter::Reporter;
 pub use self::view::Standing;
@@ -162,6 +168,7 @@ impl Client {
             self.nats.clone(),
             self.names.report_subject(),
             router.into(),
+            self.view.clone(),
         )
     }
 
@@ -175,6 +182,10 @@ impl Client {
     ///
     /// Faulty and disabled skills are dropped. When no daemon is alive, those that were last seen
     /// faulty come last instead.
+    ///
+    /// A faulty skill that is open for a trial ranks as normal once, and again after gaps that
+    /// double from 1 s to 60 s. In between it comes last. Once this client has reported a success
+    /// in the trial it ranks as normal, and once it has reported a failure it is dropped.
     pub fn rank<T: AsRef<str>>(&self, candidates: impl IntoIterator<Item = T>) -> Vec<T> {
         // The iterator may call `pick`, which could deadlock while the view is borrowed.
         let candidates: Vec<_> = candidates.into_iter().collect();

@@ -4,10 +4,11 @@
 //! `normal` standing. This file does no I/O and reads no clock, so simulations can drive it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::wire::{Advice, HEARTBEAT_TTL, Lifecycle, Record, Status};
+use super::trial::TrialProgress;
+use crate::wire::{Advice, CallOutcome, HEARTBEAT_TTL, Lifecycle, Record, Status};
 
 /// How long a heartbeat holds after a cluster has lost a NATS server. The other servers then elect
 /// new leaders, and no heartbeat gets through until they are done.
@@ -19,7 +20,8 @@ pub struct Standing {
     /// The skill's status. It is `Unknown` for a skill that nobody watches, and for one whose
     /// daemon is gone.
     pub status: Status,
-    /// Whether the skill may be used. It is false for a faulty or a disabled one.
+    /// Whether the skill may be used. It is false for a disabled one, and for a faulty one unless
+    /// it is open for a trial that this client has not failed.
     pub routable: bool,
     /// The last record that was received, however old. Its own status may be out of date.
     pub record: Option<Arc<Record>>,
@@ -59,17 +61,42 @@ pub(crate) struct View {
     heartbeats: HashMap<String, LastHeartbeat>,
     /// The skills that were known before the current watch began, and have not appeared in it.
     unconfirmed: HashSet<String>,
+    /// For each skill whose record has a trial. Ranking and reporting change these, and they only
+    /// borrow the view.
+    trials: HashMap<String, Mutex<TrialProgress>>,
 }
 
 impl View {
     /// Adds or replaces a skill's record.
     pub(crate) fn put(&mut self, record: Record) {
         self.unconfirmed.remove(&record.skill);
+        let known_trial = self
+            .records
+            .get(&record.skill)
+            .and_then(|known| known.trial);
+        if record.trial.is_none() {
+            self.trials.remove(&record.skill);
+        } else if record.trial != known_trial {
+            self.trials.insert(record.skill.clone(), Mutex::default());
+        }
         self.records.insert(record.skill.clone(), Arc::new(record));
     }
 
     pub(crate) fn remove(&mut self, skill: &str) {
         self.records.remove(skill);
+        self.trials.remove(skill);
+    }
+
+    /// Notes how a call of this client went, which matters while the skill has a trial.
+    pub(crate) fn note_call(&self, skill: &str, outcome: CallOutcome) {
+        if let Some(mut trial) = self.trial(skill) {
+            trial.record(outcome);
+        }
+    }
+
+    fn trial(&self, skill: &str) -> Option<MutexGuard<'_, TrialProgress>> {
+        let trial = self.trials.get(skill)?;
+        Some(trial.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Notes a heartbeat of the daemon `node`, and forgets the daemons that are gone.
@@ -105,8 +132,8 @@ impl View {
     /// Drops the records that the current watch has not delivered. Call it once the bucket is known
     /// to be complete.
     pub(crate) fn drop_unconfirmed(&mut self) {
-        for skill in self.unconfirmed.drain() {
-            self.records.remove(&skill);
+        for skill in std::mem::take(&mut self.unconfirmed) {
+            self.remove(&skill);
         }
     }
 
@@ -129,9 +156,10 @@ impl View {
             };
         };
         if self.is_current(record, now) {
+            let has_failed_trial = self.trial(skill).is_some_and(|trial| trial.has_failed());
             Standing {
                 status: record.status,
-                routable: record.routable,
+                routable: record.routable && !has_failed_trial,
                 record: Some(record.clone()),
             }
         } else {
@@ -181,111 +209,22 @@ impl View {
         let mut usable = Vec::new();
         for candidate in candidates {
             let standing = self.lookup(candidate.as_ref(), now);
-            if standing.routable {
-                usable.push((standing.rank(), candidate));
+            if !standing.routable {
+                continue;
             }
+            let is_granted = standing.status == Status::Faulty
+                && self
+                    .trial(candidate.as_ref())
+                    .is_some_and(|mut trial| trial.try_grant(now));
+            let rank = if is_granted {
+                Status::Normal
+            } else {
+                standing.rank()
+            };
+            usable.push((rank, candidate));
         }
         // The sort is stable, which keeps the caller's order within each status.
         usable.sort_by_key(|(rank, _)| *rank);
         usable.into_iter().map(|(_, candidate)| candidate).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CANDIDATES: [&str; 6] = [
-        "faulty",
-        "degraded",
-        "off",
-        "unwatched",
-        "normal",
-        "normal too",
-    ];
-
-    fn view_of_one_daemon(now: Instant) -> View {
-        let mut view = View::default();
-        let record = |skill: &str, status| Record {
-            skill: skill.into(),
-            status,
-            routable: status != Status::Faulty,
-            node: "a".into(),
-            ..Record::default()
-        };
-        view.put(record("faulty", Status::Faulty));
-        view.put(record("degraded", Status::Degraded));
-        view.put(record("normal", Status::Normal));
-        view.put(record("normal too", Status::Normal));
-        view.put(Record {
-            routable: false,
-            lifecycle: Lifecycle::Disabled,
-            ..record("off", Status::Unknown)
-        });
-        view.heartbeat("a".into(), now);
-        view
-    }
-
-    #[test]
-    fn faulty_skills_are_dropped_and_degraded_ones_come_last() {
-        let now = Instant::now();
-        assert_eq!(
-            view_of_one_daemon(now).rank(CANDIDATES, now),
-            ["normal", "normal too", "unwatched", "degraded"]
-        );
-    }
-
-    #[test]
-    fn with_no_heartbeat_all_are_unknown_and_the_faulty_rank_last() {
-        let now = Instant::now();
-        let view = view_of_one_daemon(now);
-        let later = now + HEARTBEAT_TTL;
-        assert!(
-            CANDIDATES
-                .iter()
-                .all(|skill| view.lookup(skill, later).status == Status::Unknown)
-        );
-        assert_eq!(
-            view.rank(CANDIDATES, later),
-            ["degraded", "unwatched", "normal", "normal too", "faulty"]
-        );
-    }
-
-    #[test]
-    fn elections_lengthen_a_heartbeat_once_and_revive_none() {
-        let now = Instant::now();
-        let mut view = view_of_one_daemon(now);
-        let mut late = view_of_one_daemon(now);
-        for second in 1..70 {
-            view.expect_elections(now + Duration::from_secs(second));
-        }
-        late.expect_elections(now + HEARTBEAT_TTL);
-        let is_live = |view: &View, second| view.has_live_node(now + Duration::from_secs(second));
-        assert_eq!(
-            [is_live(&view, 59), is_live(&view, 60), is_live(&late, 11)],
-            [true, false, false]
-        );
-    }
-
-    #[test]
-    fn faulty_stands_while_any_node_lives() {
-        let now = Instant::now();
-        let mut view = view_of_one_daemon(now);
-        view.node_left("a");
-        view.heartbeat("b".into(), now);
-        assert_eq!(view.lookup("faulty", now).status, Status::Faulty);
-        assert_eq!(view.lookup("normal", now).status, Status::Unknown);
-    }
-
-    #[test]
-    fn a_lost_bucket_keeps_records_until_the_new_one_is_complete() {
-        let now = Instant::now();
-        let mut view = view_of_one_daemon(now);
-        let normal = view.lookup("normal", now).record.unwrap();
-        view.begin_new_watch();
-        view.put(Record::clone(&normal));
-        assert!(!view.lookup("faulty", now).routable);
-        view.drop_unconfirmed();
-        assert_eq!(view.skills().collect::<Vec<_>>(), ["normal"]);
     }
 }

@@ -13,12 +13,14 @@ use crate::control::ReportCounts;
 use crate::engine::{CallStats, MAX_ROUTERS, OTHER_ROUTERS};
 use crate::node::{ReportBatch, RouterCallStats};
 use crate::text::one_line;
-use crate::wire::{CallOutcome, LARGEST_REPORT, Report};
+use crate::wire::{CallOutcome, FailedCall, LARGEST_REPORT, Report, ReportedCall, is_trace_id};
 
 const MAX_BYTES_PER_SECOND: usize = 32 << 20;
 const MAX_CALL_COUNT: u32 = 1_000_000;
 const MAX_LATENCY_MS: f64 = 86_400_000.0;
 const MAX_NAME_CHARS: usize = 60;
+/// More of an error is kept than will be shown, so that a secret at the cut can still be found.
+const MAX_KEPT_ERROR_BYTES: usize = 2048;
 const MAX_UNKNOWN_NAMES: usize = 5;
 
 /// How far the sender of a report is believed.
@@ -120,6 +122,19 @@ fn is_plausible(report: &Report) -> bool {
             .all(|times| *times <= MAX_CALL_COUNT)
 }
 
+/// What the router says of the call, if it is a failure and there is anything.
+fn failed_call(call: &ReportedCall) -> Option<FailedCall> {
+    if call.outcome != CallOutcome::Error || call.count == 0 {
+        return None;
+    }
+    let head = |error: &String| error[..error.floor_char_boundary(MAX_KEPT_ERROR_BYTES)].to_owned();
+    let failed_call = FailedCall {
+        error: call.error.as_ref().map(head),
+        trace_id: call.trace_id.clone().filter(|id| is_trace_id(id)),
+    };
+    (failed_call != FailedCall::default()).then_some(failed_call)
+}
+
 impl BufferContents {
     /// Whether a message of this size is to be read. If not, the reason is counted.
     fn admit(&mut self, bytes: usize, trust: Trust, now: Instant) -> bool {
@@ -156,8 +171,13 @@ impl BufferContents {
             };
             self.counts.calls += u64::from(call.count);
             if trust == Trust::Authenticated {
-                self.stats_of(skill, &router)
+                let calls = self.calls_of(skill, &router);
+                calls
+                    .stats
                     .record(call.outcome, call.latency_ms, call.count);
+                if let Some(failed_call) = failed_call(call) {
+                    calls.failed_call = Some(failed_call);
+                }
             } else {
                 self.counts.anonymous += u64::from(call.count);
                 if call.outcome == CallOutcome::Error && call.count > 0 {
@@ -168,7 +188,7 @@ impl BufferContents {
         if trust == Trust::Authenticated {
             for (skill, times) in &report.offered {
                 if let Some(skill) = self.look_up(skill) {
-                    self.stats_of(skill, &router).offered += f64::from(*times);
+                    self.calls_of(skill, &router).stats.offered += f64::from(*times);
                 }
             }
         }
@@ -188,7 +208,7 @@ impl BufferContents {
     }
 
     /// The first [`MAX_ROUTERS`] routers of a skill are counted apart, and all others together.
-    fn stats_of(&mut self, skill: Arc<str>, router: &Arc<str>) -> &mut CallStats {
+    fn calls_of(&mut self, skill: Arc<str>, router: &Arc<str>) -> &mut RouterCallStats {
         let routers = self.batch.call_stats.entry(skill).or_default();
         let index = routers
             .iter()
@@ -203,9 +223,10 @@ impl BufferContents {
             routers.push(RouterCallStats {
                 router,
                 stats: CallStats::default(),
+                failed_call: None,
             });
         }
-        &mut routers[index].stats
+        &mut routers[index]
     }
 }
 

@@ -56,7 +56,7 @@ pub(crate) struct SkillEntry {
     pub is_unsaved: bool,
     /// Whether there is evidence that the watch list has not seen.
     pub needs_review: bool,
-    /// When a failure that a router reported last brought a probe forward.
+    /// When a call that a router reported last brought a probe forward.
     pub report_probe_at: Option<Timestamp>,
     /// How its declaration differs from its pin or baseline.
     pub contract_changes: Vec<Change>,

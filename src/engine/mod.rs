@@ -76,6 +76,8 @@ pub struct RecentProbes {
     pub scale: TimeScale,
     /// Oldest first.
     pub samples: Vec<ProbeSample>,
+    /// Whether it is in service, but cannot be probed.
+    pub is_unprobed: bool,
 }
 
 /// The schedule and the health of all the skills that one daemon watches.
@@ -148,8 +150,9 @@ impl Engine {
     }
 
     /// Does the work that only the passing of time calls for: it ages stale evidence into
-    /// `unknown`, and keeps the watch lists. Call it about once a second.
+    /// `unknown`, opens trials, and keeps the watch lists. Call it about once a second.
     pub fn handle_tick(&mut self, now: Timestamp) {
+        self.advance_call_health(now);
         let gone_stale = self.sorted_keys_where(|entry| {
             now > entry.state.health.fresh_until && entry.assess(now).status != entry.state.status
         });
@@ -239,6 +242,7 @@ impl Engine {
         RecentProbes {
             scale,
             samples: entry.state.health.window.latest(limit),
+            is_unprobed: entry.is_unprobed(),
         }
     }
 

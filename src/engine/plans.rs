@@ -120,6 +120,11 @@ impl Engine {
         }
         let old_plan = std::mem::replace(&mut entry.plan, plan);
         entry.state.health.handle_edit();
+        if entry.plan.definition_hash != old_plan.definition_hash
+            && let Some(call_health) = &mut entry.state.call_health
+        {
+            call_health.handle_edit(now);
+        }
         self.remove_from_indexes(key, &old_plan);
         Some(PlanChange {
             key,
@@ -277,6 +282,8 @@ pub(super) fn unwatched(last: Record) -> Record {
         message: "it is no longer watched".into(),
         previous: Some(last.status),
         routable: true,
+        trial: None,
+        failed_call: None,
         score: None,
         gray: None,
         since: last.at,

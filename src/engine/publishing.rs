@@ -106,6 +106,10 @@ impl Engine {
             entry.is_unsaved = true;
             self.unsaved.push_back(key);
         }
+        let had_call_outage = entry.call_outage().is_some();
+        entry.drop_overruled_calls(now);
+        // Another cause may take over with the same reason, and the record must lose its trial.
+        let has_new_cause = had_call_outage && entry.call_outage().is_none();
         let assessment = entry.assess(now);
         let state = &mut entry.state;
         let old_reason = std::mem::replace(&mut state.reason, assessment.reason);
@@ -114,7 +118,7 @@ impl Engine {
             state.status = assessment.status;
             state.since = now;
             StatusChange::Status
-        } else if assessment.reason != old_reason {
+        } else if assessment.reason != old_reason || has_new_cause {
             StatusChange::ReasonOnly
         } else {
             StatusChange::Nothing

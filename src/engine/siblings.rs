@@ -40,6 +40,9 @@ pub(crate) struct SiblingGroup {
     faulty: BTreeSet<SkillKey>,
     /// The members whose empty replies count as failures, as those began with the others' outage.
     failing_by_empty_reply: BTreeSet<SkillKey>,
+    /// The latest time for which a recheck of a faulty member was planned. The members take turns,
+    /// since the first to pass has the others probed.
+    pub last_recheck: Option<Timestamp>,
 }
 
 impl SiblingGroup {
@@ -62,6 +65,7 @@ impl SiblingGroup {
     /// Forgets every point in time, because the clock has jumped.
     pub(crate) fn forget_times(&mut self) {
         self.run = None;
+        self.last_recheck = None;
         self.rotations.forget_times();
     }
 
@@ -79,6 +83,7 @@ impl SiblingGroup {
             return BTreeSet::new();
         }
         self.failing_by_empty_reply.clear();
+        self.last_recheck = None;
         std::mem::take(&mut self.faulty)
     }
 }
@@ -270,6 +275,18 @@ impl Engine {
                 }
             }
             Verdict::Skipped(_) | Verdict::Inconclusive(_) => {}
+        }
+    }
+
+    /// Probes the faulty siblings of a skill whose real calls have begun to work again.
+    pub(super) fn probe_faulty_siblings(&mut self, now: Timestamp, key: SkillKey) {
+        let Some(group) = group_of(&mut self.siblings, &self.entries[&key].plan) else {
+            return;
+        };
+        for sibling in group.faulty.clone() {
+            if self.entries[&sibling].state.health.is_worth_rechecking() {
+                self.probe_early(now, sibling);
+            }
         }
     }
 

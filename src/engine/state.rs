@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::detectors::ProbeHealth;
 use super::releases::Trial;
-use super::reports::{Traffic, Usage};
+use super::reports::{CallHealth, Traffic, Usage};
 use super::reroutes::AnnouncedReroute;
 use super::shifts::{RoutingMetadata, RoutingShift};
 use crate::model::{Duration, Failure, Timestamp};
-use crate::wire::{Concern, Reason, Record, Seen, Status};
+use crate::wire::{Concern, FailedCall, Reason, Record, Seen, Status};
 
 /// The clocks of two machines may differ by this much without either having been set back.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
@@ -54,6 +54,9 @@ pub struct SkillState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seen: Option<Seen>,
     pub(super) traffic: Traffic,
+    /// Only for a skill that routers have reported on while it was not probed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) call_health: Option<Box<CallHealth>>,
     pub(super) usage: Usage,
     pub(super) watch_list: Vec<Concern>,
     #[serde(rename = "pitch")]
@@ -115,9 +118,15 @@ impl SkillState {
         state.epoch = epoch.saturating_sub(1);
         state.is_inherited = origin == StateOrigin::Inherited;
         if let Some(record) = missed_outage {
-            let reason = record.reason.unwrap_or(Reason::Error);
-            let failure = Failure::new(reason, record.message.clone());
-            state.health.adopt_outage(failure);
+            if let Some(call) = &record.failed_call {
+                let health = state.call_health.get_or_insert_default();
+                health.note_failed_call(FailedCall::clone(call));
+                health.begin_outage(now);
+            } else {
+                let reason = record.reason.unwrap_or(Reason::Error);
+                let failure = Failure::new(reason, record.message.clone());
+                state.health.adopt_outage(failure);
+            }
             state.status = record.status;
             state.reason = record.reason;
             state.previous = record.previous;

@@ -6,6 +6,7 @@
 
 use super::detectors::{Assessment, MAX_WINDOW_SAMPLES};
 use super::entry::SkillEntry;
+use super::reports::CallHealth;
 use super::score;
 use super::stats::rounded;
 use crate::model::{Failure, Hold, PlanRole, Timestamp};
@@ -19,6 +20,8 @@ pub(crate) struct Measurements {
 
 /// The evidence that accounts for a skill's status, and that its message describes.
 enum StatusCause<'a> {
+    /// It is not probed, and routers report that all its calls fail.
+    ReportedOutage(&'a CallHealth),
     /// Most routers report that its calls are `Flaky`, or `Slow` by its `max_latency`.
     ReportedFault(Reason),
     /// It is not probed, and routers report that its calls succeed.
@@ -32,9 +35,11 @@ enum StatusCause<'a> {
 impl SkillEntry {
     /// The status that the skill should have now.
     ///
-    /// Reports can degrade a skill, and can make one normal that is not probed. They never make one
-    /// faulty.
+    /// Reports can degrade any skill. One that is not probed they can also make normal or faulty.
     pub(crate) fn assess(&self, now: Timestamp) -> Assessment {
+        if self.call_outage().is_some() {
+            return Assessment::faulty(Reason::Error);
+        }
         let own = self.assess_without_reports(now);
         // A latency problem gives way to what routers report, as failures matter more than speed.
         let outranks_reports = (own.status >= Status::Degraded && !own.is_about_latency())
@@ -55,7 +60,7 @@ impl SkillEntry {
         }
     }
 
-    fn assess_without_reports(&self, now: Timestamp) -> Assessment {
+    pub(super) fn assess_without_reports(&self, now: Timestamp) -> Assessment {
         let state = &self.state;
         let hold_reason = self.hold_reason();
         match hold_reason {
@@ -91,7 +96,9 @@ impl SkillEntry {
 
     fn status_cause(&self, now: Timestamp) -> StatusCause<'_> {
         let state = &self.state;
-        if let Some(reason) = state.traffic.majority_fault()
+        if let Some(outage) = self.call_outage() {
+            StatusCause::ReportedOutage(outage)
+        } else if let Some(reason) = state.traffic.majority_fault()
             && self.is_status_from_reports(now)
         {
             StatusCause::ReportedFault(reason)
@@ -118,6 +125,7 @@ impl SkillEntry {
     /// Explains the stored status in a sentence.
     pub(crate) fn message(&self, now: Timestamp) -> String {
         match self.status_cause(now) {
+            StatusCause::ReportedOutage(outage) => outage.explain(),
             StatusCause::ReportedFault(reason) => self.state.traffic.explain(reason),
             StatusCause::ReportedSuccess => {
                 "not probed; routers report that its calls succeed".into()
@@ -183,6 +191,9 @@ impl SkillEntry {
     pub(crate) fn record(&self, now: Timestamp) -> Record {
         let state = &self.state;
         let Measurements { metrics, factors } = self.measure(now);
+        let call_outage = self.call_outage();
+        let trial = call_outage.and_then(CallHealth::trial);
+        let is_usable = state.status != Status::Faulty || trial.is_some();
         Record {
             v: FORMAT_VERSION,
             skill: self.plan.id.to_string(),
@@ -190,7 +201,9 @@ impl SkillEntry {
             status: state.status,
             previous: state.previous,
             reason: state.reason,
-            routable: state.status != Status::Faulty && self.plan.lifecycle != Lifecycle::Disabled,
+            routable: is_usable && self.plan.lifecycle != Lifecycle::Disabled,
+            trial,
+            failed_call: call_outage.map(|outage| Box::new(outage.failed_call())),
             message: self.message(now),
             score: score::score(&factors, state.status),
             seen: self.seen(),

@@ -26,14 +26,14 @@ mod probing;
 mod problems;
 mod queries;
 mod reload;
+mod reports;
 mod routing;
 mod shutdown;
 mod status_changes;
 mod storage;
 mod timing;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
 
 pub(crate) use accept::CommandOutcome;
 use alerting::{Alerting, SkillView};
@@ -48,12 +48,13 @@ pub(crate) use probing::{FinishedProbe, ListingTask, ProbeAction, ProbeCounts, P
 use problems::OwnProblems;
 pub(crate) use queries::{SkillDetails, SkillFact, SkillListItem};
 pub(crate) use reload::NodeConfig;
+pub(crate) use reports::{ReportBatch, RouterCallStats};
 pub(crate) use routing::{ReroutesBySkill, RoutingReview, SearchCatalog};
 pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
-use crate::engine::{CallStats, Engine, SkillState};
+use crate::engine::{Engine, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
 use crate::probe::CallCounts;
@@ -109,22 +110,6 @@ pub(crate) struct TickInput {
     pub unreplicated_stream: Option<String>,
     /// The calls that this daemon has counted against each `max_calls_per_day`, by scope.
     pub calls_spent: HashMap<String, CallCounts>,
-}
-
-/// What routers have reported about their own calls since the last batch.
-#[derive(Default)]
-pub(crate) struct ReportBatch {
-    /// By skill.
-    pub call_stats: HashMap<Arc<str>, Vec<RouterCallStats>>,
-    /// Skills that someone without credentials says have failed.
-    pub suspects: HashSet<Arc<str>>,
-}
-
-/// The calls that one router made to one skill.
-#[derive(Clone)]
-pub(crate) struct RouterCallStats {
-    pub router: Arc<str>,
-    pub stats: CallStats,
 }
 
 impl Node {
@@ -256,19 +241,6 @@ impl Node {
     pub(crate) fn handle_hourly_tick(&mut self, now: Timestamp) {
         self.prune_history(now);
         self.alerting.share_all(now, &mut self.fleet);
-    }
-
-    /// Passes routers' reports to the engine.
-    pub(crate) fn handle_reports(&mut self, now: Timestamp, reports: ReportBatch) {
-        self.observe_time(now);
-        for skill in &reports.suspects {
-            self.engine.handle_anonymous_failure(now, skill);
-        }
-        for (skill, routers) in &reports.call_stats {
-            for RouterCallStats { router, stats } in routers {
-                self.engine.handle_reported_calls(now, skill, router, stats);
-            }
-        }
     }
 
     /// Says whether anyone follows the event feed. If nobody does, no [`FeedEvent`] is built.

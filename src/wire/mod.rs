@@ -23,8 +23,10 @@ use serde::{Deserialize, Serialize};
 pub use self::drift::{Change, ChangeKind, DriftEvent, Severity};
 pub use self::gray::{Advice, Evidence, Finding, Gray, Measure};
 pub use self::names::{DEFAULT_PREFIX, Names, decode_key, encode_key};
-pub use self::record::{Concern, ConcernKind, Factors, Metrics, Record, Seen};
-pub use self::report::{CallOutcome, LARGEST_REPORT, Report, ReportedCall};
+pub use self::record::{Concern, ConcernKind, Factors, FailedCall, Metrics, Record, Seen};
+pub use self::report::{
+    CallOutcome, LARGEST_REPORT, MAX_ERROR_CHARS, Report, ReportedCall, is_trace_id,
+};
 pub use self::status::{Lifecycle, Reason, Status};
 
 /// The version of this format, which is the `v` of every record and heartbeat.

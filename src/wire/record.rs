@@ -26,8 +26,16 @@ pub struct Record {
     pub previous: Option<Status>,
     /// Why the skill is not `normal`. A normal skill has none.
     pub reason: Option<Reason>,
-    /// Whether a router may use the skill. It is false for a faulty or a disabled one.
+    /// Whether a router may use the skill. It is false for a disabled one, and for a faulty one
+    /// that has no `trial`.
     pub routable: bool,
+    /// Set while routers may try a skill that their reports made faulty. Each trial has another
+    /// number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<u64>,
+    /// What routers said of its latest failure. It is set only while their reports make it faulty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_call: Option<Box<FailedCall>>,
     /// The reason in a sentence for people. Its wording may change, so do not parse it.
     pub message: String,
     /// Orders skills within a status: 80 to 100 if normal, 40 to 79 if degraded, and 0 to 39 if
@@ -60,6 +68,16 @@ pub struct Record {
     pub epoch: u64,
     /// Rises with each record within an epoch. Together the two put a skill's records in order.
     pub seq: u64,
+}
+
+/// What a router said of a real call that failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
+pub struct FailedCall {
+    /// The error in one redacted line, if the router gave it.
+    pub error: Option<String>,
+    /// The call's id in the router's traces, if it gave one.
+    pub trace_id: Option<String>,
 }
 
 /// How much has been seen of a skill, from the least to the most. It has no effect on the status.

@@ -4,10 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 /// The size limit for a serialized [`Report`], in bytes. The daemon drops a larger one.
 pub const LARGEST_REPORT: usize = 256 << 10;
+/// The length limit for the `error` of a [`ReportedCall`]. The daemon cuts a longer one.
+pub const MAX_ERROR_CHARS: usize = 200;
+const MAX_TRACE_ID_CHARS: usize = 64;
 
 /// A batch of the real calls that a router has made since its last report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +40,28 @@ pub struct ReportedCall {
     /// How many calls this entry stands for.
     #[serde(default = "default_count")]
     pub count: u32,
+    /// What went wrong in the latest of them, in one line of at most 200 characters.
+    #[serde(default, deserialize_with = "text_or_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The trace id of the latest of them: 1 to 64 characters of `A-Za-z0-9_-`.
+    #[serde(default, deserialize_with = "text_or_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+}
+
+/// Whether `id` may be the `trace_id` of a [`ReportedCall`]. The daemon drops any other.
+pub fn is_trace_id(id: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    (1..=MAX_TRACE_ID_CHARS).contains(&id.len()) && id.bytes().all(is_allowed)
+}
+
+/// A detail that is not text is dropped, as it must not cost the calls of a whole report.
+fn text_or_none<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(Some(text)),
+        _ => Ok(None),
+    }
 }
 
 fn default_count() -> u32 {

@@ -183,6 +183,13 @@ impl NotificationValues<'_> {
             Some(Reason::Drift | Reason::Removed) => Some(self.accept_command(first)),
             _ => None,
         };
+        // A probe would show nothing of what real calls have met.
+        let is_from_calls = first.profile.is_unprobed && first.profile.probes.is_empty();
+        let subcommand = if is_from_calls {
+            "status"
+        } else {
+            "probe --daemon"
+        };
         json!({
             "state": AlertLevel::of(first).word(),
             "status": first.alert.status,
@@ -195,7 +202,8 @@ impl NotificationValues<'_> {
             "steady_for": duration_text(first.profile.flap_window),
             "advice": OperatorAdvice::for_reason(first.alert.reason).text(),
             "runbooks": runbooks(&own),
-            "command": self.command("probe --daemon", Some(&first.skill)),
+            "command": self.command(subcommand, Some(&first.skill)),
+            "is_unprobed": is_from_calls && own.iter().all(|item| item.profile.probes.is_empty()),
             "accept_command": accept_command,
             "skills": self.list(&own, max_listed),
             "dependents": self.list(&dependents, max_listed),

@@ -319,6 +319,11 @@ impl FailureDetector {
         self.failures.length
     }
 
+    /// When the first of the failures in a row started, if the last probe failed.
+    pub(crate) fn failing_since(&self) -> Option<Timestamp> {
+        (self.failures.length > 0).then_some(self.failures.since)
+    }
+
     pub(crate) fn passes_in_a_row(&self) -> u32 {
         self.passes.length
     }

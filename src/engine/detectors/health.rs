@@ -365,6 +365,26 @@ impl ProbeHealth {
         self.failures.failures_in_a_row()
     }
 
+    /// When the first of the failures in a row started, if the last probe failed.
+    pub(crate) fn failing_since(&self) -> Option<Timestamp> {
+        self.failures.failing_since()
+    }
+
+    /// Whether the last probe passed.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.no_evidence.is_none() && self.failures.passes_in_a_row() > 0
+    }
+
+    /// Whether the skill is in an outage that may end by itself, and that more probes do not make
+    /// worse. Rejected credentials could get an account locked.
+    pub(crate) fn is_worth_rechecking(&self) -> bool {
+        let may_end = |failure: &Failure| failure.reason != Reason::Auth;
+        self.outage().is_some_and(may_end)
+            && self.failures.has_passed
+            && self.no_evidence.is_none()
+            && !self.is_throttled()
+    }
+
     /// Whether a probe was rate-limited lately, even if too seldom to degrade the skill.
     pub(crate) fn is_throttled(&self) -> bool {
         self.throttle.level > 0.0

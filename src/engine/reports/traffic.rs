@@ -230,6 +230,13 @@ impl Traffic {
         self.minute_length = minute_length;
     }
 
+    /// Withdraws the votes that an outage has left behind, as they would degrade the skill after it.
+    pub(crate) fn forget_failing_votes(&mut self) {
+        for router in &mut self.routers {
+            router.failing = Vote::default();
+        }
+    }
+
     /// Whether no router has mentioned the skill lately.
     pub(crate) fn is_empty(&self) -> bool {
         self.routers.is_empty()

@@ -5,6 +5,9 @@
 //! at its cap. The debt is repaid by stretching the routine interval, so that in the long run the
 //! skill is probed no more often than configured. Whether a probe is wanted is for the detectors to
 //! say; this file only decides if it can be afforded, and when.
+//!
+//! A faulty skill with a long interval is also rechecked at growing waits. Routers do not call it,
+//! so it would otherwise stay out of use for up to an interval after it has healed.
 
 use super::rotation::Rotation;
 use super::{ProbeJob, ProbeTrigger};
@@ -25,6 +28,16 @@ const DOUBLING_DEBT: f64 = 36.0;
 /// A cron schedule or a sampling cycle cannot be stretched. There, one probe of debt is forgiven
 /// for each such period of the interval, and at least one at each routine probe.
 const DEBT_EXPIRY_PERIOD: Duration = Duration::from_mins(10);
+
+/// The cap on the debt for rechecks. It is low, as the debt slows the probes after the outage.
+const MAX_DEBT_FOR_RECHECKS: f64 = 24.0;
+/// The shortest wait for a recheck. Beyond that it is the outage's length so far, divided by
+/// [`OUTAGE_PER_RECHECK_WAIT`].
+const MIN_RECHECK_WAIT: Duration = Duration::from_secs(15);
+const OUTAGE_PER_RECHECK_WAIT: i64 = 3;
+/// A skill that is probed at least this often needs no rechecks. One that passes, and has to prove
+/// itself after a relapse, is rechecked this often.
+const PROMPT_INTERVAL: Duration = Duration::from_mins(1);
 
 /// When a skill is to be probed next, and why.
 pub(crate) struct NextProbe {
@@ -77,6 +90,18 @@ impl Engine {
         // was held up for long starts a new rhythm, so that the next does not follow on its heels.
         let was_on_time = job.started - job.due < scale.interval / 2;
         let last_slot = if was_on_time { job.due } else { job.started }.min(now);
+        let recheck_wait = entry.recheck_wait(now, interval);
+        if let Some(wait) = recheck_wait
+            && rotation.is_none()
+        {
+            entry.state.probe_debt += 1.0;
+            entry.credit_wait(wait, scale);
+            let trigger = ProbeTrigger::Extra;
+            return Some(NextProbe {
+                due: now + wait,
+                trigger,
+            });
+        }
         let slot = match rotation {
             Some(rotation) => entry.next_slot_in_rotation(now, last_slot, interval, rotation),
             None => entry.next_slot_alone(now, last_slot, interval),
@@ -84,6 +109,20 @@ impl Engine {
         self.missed_probes += slot.missed as u64;
         if entry.plan.hold.is_some() {
             return None;
+        }
+        if let Some(wait) = recheck_wait
+            && let Some(group) = group_of(&mut self.siblings, &job.plan)
+        {
+            // One that passes has only itself to prove, and does not take turns.
+            let takes_turns = !entry.state.health.is_passing();
+            let last_recheck = group.last_recheck.filter(|_| takes_turns);
+            let due = last_recheck.map_or(now, |last| last.max(now)) + wait;
+            if due < slot.due {
+                group.last_recheck = group.last_recheck.max(takes_turns.then_some(due));
+                entry.state.probe_debt += 1.0;
+                let trigger = ProbeTrigger::Extra;
+                return Some(NextProbe { due, trigger });
+            }
         }
         Some(NextProbe {
             due: slot.due.max(entry.state.not_before),
@@ -102,6 +141,25 @@ impl SkillEntry {
             Some(reason) => self.try_borrow_probe(reason),
             None => false,
         }
+    }
+
+    /// The wait until a faulty skill is rechecked, if that is safe, affordable and sooner than its
+    /// `interval`.
+    fn recheck_wait(&self, now: Timestamp, interval: Duration) -> Option<Duration> {
+        let state = &self.state;
+        let is_allowed = state.health.is_worth_rechecking()
+            && !self.plan.writes
+            && self.plan.hold.is_none()
+            && state.not_before <= now
+            && state.probe_debt + 1.0 <= MAX_DEBT_FOR_RECHECKS;
+        if !is_allowed || interval <= PROMPT_INTERVAL {
+            return None;
+        }
+        let wait = match state.health.failing_since() {
+            Some(since) => ((now - since) / OUTAGE_PER_RECHECK_WAIT).max(MIN_RECHECK_WAIT),
+            None => PROMPT_INTERVAL,
+        };
+        (wait < interval).then_some(wait)
     }
 
     /// Takes on the debt for one extra probe, and returns false if there is no room for it.

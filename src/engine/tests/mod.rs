@@ -7,6 +7,7 @@ mod reports;
 mod schedule;
 mod siblings;
 mod status;
+mod trial_calls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;

@@ -4,7 +4,7 @@ use super::*;
 use crate::wire::{CallOutcome, ConcernKind, Metrics};
 
 /// Calls of 200 ms, from the numbers of successes, errors and parameter errors.
-fn calls(counts: [u32; 3]) -> CallStats {
+pub(super) fn calls(counts: [u32; 3]) -> CallStats {
     let mut stats = CallStats::default();
     for (outcome, count) in [CallOutcome::Ok, CallOutcome::Error, CallOutcome::ParamError]
         .into_iter()
@@ -52,7 +52,7 @@ impl Harness {
     }
 }
 
-fn unprobed() -> Plan {
+pub(super) fn unprobed() -> Plan {
     Plan {
         hold: Some(Hold::new(Reason::SideEffects, "it writes")),
         writes: true,
@@ -323,20 +323,25 @@ fn the_network_gets_a_minute_to_come_back_after_a_sleep() {
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
-    fn no_reports_make_a_skill_faulty_or_its_record_unreadable(
+    fn no_reports_make_a_probed_skill_faulty_or_any_record_unreadable(
+        is_probed: bool,
         reports in prop::collection::vec(
-            (0..40_u8, any::<[u16; 3]>(), -HOUR.as_millis()..HOUR.as_millis()),
+            (0..40_u8, any::<[u16; 3]>(), any::<bool>(), -HOUR.as_millis()..HOUR.as_millis()),
             0..60,
         ),
     ) {
-        let mut harness = Harness::new([unprobed()]);
-        for (router, counts, wait_ms) in reports {
+        let mut harness = Harness::new([if is_probed { each_minute() } else { unprobed() }]);
+        for (router, mut counts, has_successes, wait_ms) in reports {
+            counts[0] *= u16::from(has_successes);
             harness.now += Duration::from_millis(wait_ms);
             let calls = calls(counts.map(u32::from));
             harness.engine.handle_reported_calls(harness.now, "a", &router.to_string(), &calls);
             harness.engine.handle_tick(harness.now);
             let record = harness.record("a");
-            prop_assert!(record.routable && record.metrics.calls_per_min >= Some(0.0));
+            let is_faulty = record.status == Status::Faulty;
+            prop_assert!(!(is_faulty && (is_probed || counts[0] > 0)));
+            prop_assert_eq!(record.routable, !is_faulty || record.trial.is_some());
+            prop_assert!(record.metrics.calls_per_min >= Some(0.0));
             let stored = serde_json::to_string(harness.engine.state("a").unwrap()).unwrap();
             prop_assert!(serde_json::from_str::<SkillState>(&stored).is_ok());
         }

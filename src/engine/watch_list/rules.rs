@@ -258,7 +258,10 @@ impl WatchRules<'_> {
         let scale = self.entry.time_scale(self.now, WINDOW_LENGTH);
         let since = self.now - 3 * scale.scaled(WINDOW_LENGTH);
         let state = &self.entry.state;
-        state.status == Status::Faulty || state.health.has_recovered_since(since)
+        let calls = state.call_health.as_deref();
+        state.status == Status::Faulty
+            || state.health.has_recovered_since(since)
+            || calls.is_some_and(|calls| calls.has_outage_since(self.now, since))
     }
 }
 

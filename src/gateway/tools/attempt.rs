@@ -9,16 +9,19 @@ use super::breaker::{Admission, CallFinding, CallOrigin, ToolOutage};
 use super::catalog::ServedConfig;
 use super::decisions;
 use super::entry::{CatalogEntry, ToolKind};
+use super::health::follow_daemon;
 use super::list::{SteadyClock, ToolList};
 use super::monitor::MonitorLink;
 use super::results::{AnsweredCall, RawAnswer, ToolResponse};
 use crate::check::{Fault, Reply};
+use crate::client::CallDetails;
 use crate::gateway::caller::Caller;
 use crate::gateway::calls::{CheckedArguments, McpSession, call_local};
 use crate::gateway::upstream::{UpstreamCall, Upstreams};
 use crate::model::{Call, Skill};
 use crate::probe::run_check;
 use crate::sync::lock;
+use crate::wire::CallOutcome;
 
 /// An answer up to this size is read whatever the skill's `max_reply`, and then cut to `max_result`.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
@@ -34,6 +37,8 @@ pub(super) struct OutgoingCall<'a> {
     pub caller: &'a Caller,
     pub params: &'a RawValue,
     pub origin: CallOrigin,
+    /// The id in the call's record.
+    pub trace_id: &'a str,
     pub may_be_task: bool,
     /// It came through `call_tool`.
     pub is_wrapped: bool,
@@ -94,7 +99,8 @@ impl OutgoingCall<'_> {
                 .check(self.origin, self.clock.now())
                 .err()
         };
-        self.monitor.status(entry.id()).err().or_else(by_breaker)
+        let by_daemon = follow_daemon(self.monitor, entry, self.clock.now());
+        by_daemon.err().or_else(by_breaker)
     }
 
     /// `new_text` is the text of the arguments, if it is not what the client wrote.
@@ -145,7 +151,16 @@ impl OutgoingCall<'_> {
         let sent = self.read(entry, arguments, answer).await;
         admitted.finding = sent.finding;
         if let Some(outcome) = decisions::reported_outcome(sent.finding, sent.fault.as_ref()) {
-            self.monitor.report(entry.id(), outcome, latency);
+            let failure = sent
+                .fault
+                .as_ref()
+                .filter(|_| outcome == CallOutcome::Error);
+            let error = failure.map(|fault| fault.message(&self.config.prober.redactor));
+            let details = CallDetails {
+                error: error.as_deref(),
+                trace_id: failure.and(Some(self.trace_id)),
+            };
+            self.monitor.report(entry.id(), outcome, latency, details);
         }
         Ok(sent)
     }

@@ -77,6 +77,8 @@ pub(super) struct ToolOutage {
 pub(super) struct Breaker {
     streak: Option<FailureStreak>,
     last_success: Option<LastSuccess>,
+    /// The last of a daemon's trials for which a pause was ended.
+    followed_trial: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +100,8 @@ struct FailureStreak {
     only_arguments: Option<u64>,
     pause: Duration,
     paused_until: Timestamp,
+    /// The end of the wait that the tool itself asked for.
+    not_before: Timestamp,
     /// A trial is under way. It may hang, so another may start at this time.
     trial_until: Option<Timestamp>,
 }
@@ -189,6 +193,7 @@ impl Breaker {
             only_arguments: arguments,
             pause: FIRST_PAUSE,
             paused_until: now,
+            not_before: now,
             trial_until: None,
         });
         streak.reason = failure.reason;
@@ -204,7 +209,17 @@ impl Breaker {
             _ => {}
         }
         let asked = failure.retry_after.unwrap_or(Duration::ZERO);
-        streak.paused_until = now + streak.pause.max(asked.min(MAX_PAUSE));
+        streak.not_before = now + asked.min(MAX_PAUSE);
+        streak.paused_until = streak.not_before.max(now + streak.pause);
+    }
+
+    /// Ends the pause, once for each `trial` of a daemon, though not within a `Retry-After`.
+    pub(super) fn follow_trial(&mut self, trial: u64, now: Timestamp) {
+        if self.followed_trial.replace(trial) != Some(trial)
+            && let Some(streak) = &mut self.streak
+        {
+            streak.paused_until = streak.paused_until.min(now).max(streak.not_before);
+        }
     }
 
     /// Whether the tool is to be left out of the list, which all clients share.
@@ -299,6 +314,23 @@ mod tests {
         assert!(breaker.hides(at(29)) && !breaker.hides(at(30)));
         assert!(call(&mut breaker, ANN, CallFinding::Works, 30));
         assert!(!breaker.is_open());
+    }
+
+    #[test]
+    fn a_daemons_trial_ends_one_pause_but_no_retry_after() {
+        let mut breaker = opened_by(DOWN, Breaker::default());
+        breaker.follow_trial(7, at(1));
+        assert!(!breaker.hides(at(1)) && call(&mut breaker, ANN, DOWN, 1));
+        breaker.follow_trial(7, at(2));
+        assert!(breaker.hides(at(2)));
+
+        let throttled = CallFinding::Fails(ToolFailure {
+            retry_after: Some(Duration::from_secs(30)),
+            ..OUTAGE
+        });
+        let mut breaker = opened_by(throttled, Breaker::default());
+        breaker.follow_trial(7, at(1));
+        assert!(breaker.hides(at(29)) && !breaker.hides(at(30)));
     }
 
     #[test]

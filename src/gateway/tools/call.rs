@@ -54,7 +54,7 @@ struct ToolCallParams<'a> {
 /// Records a call when it is dropped, so also if the call is cancelled.
 struct RecordedCall<'a> {
     log: &'a CallLog,
-    caller: &'a Caller,
+    trace_id: &'a str,
     skill: &'a str,
     called: Option<&'a CatalogEntry>,
     started: Instant,
@@ -75,17 +75,12 @@ impl Drop for RecordedCall<'_> {
                 .counters
                 .add(self.ending, time, has_failed_over);
         }
-        let mut new_id = [0; 32];
-        let trace_id = self.caller.trace_id().unwrap_or_else(|| {
-            let _ = hex::encode_to_slice(rand::random::<[u8; 16]>(), &mut new_id);
-            str::from_utf8(&new_id).unwrap_or_default()
-        });
         let record = CallRecord {
             at: chrono::Utc::now(),
             skill: self.skill,
             outcome: self.ending.label(),
             ms: time.as_micros() as f64 / 1e3,
-            trace_id,
+            trace_id: self.trace_id,
             answered_by: self.stand_in.map(CatalogEntry::id),
             arguments: self.arguments.take(),
             result: self.result.take(),
@@ -180,9 +175,14 @@ pub(super) async fn call_tool(
         config.prober.redactor.value(&value)
     };
     let keeps_values = config.settings().record_values;
+    let mut new_id = [0; 32];
+    let trace_id = caller.trace_id().unwrap_or_else(|| {
+        let _ = hex::encode_to_slice(rand::random::<[u8; 16]>(), &mut new_id);
+        str::from_utf8(&new_id).unwrap_or_default()
+    });
     let mut record = RecordedCall {
         log: &shared.log,
-        caller,
+        trace_id,
         skill,
         called: called.map(|it| &**it),
         started,
@@ -208,6 +208,7 @@ pub(super) async fn call_tool(
             caller,
             params,
             origin,
+            trace_id,
             may_be_task: request.task.is_some(),
             is_wrapped,
         },

@@ -2,7 +2,7 @@
 //!
 //! The list and the search both go by this, so they agree.
 
-use super::breaker::CallOrigin;
+use super::breaker::{CallOrigin, ToolOutage};
 use super::catalog::Catalog;
 use super::entry::CatalogEntry;
 use super::monitor::MonitorLink;
@@ -51,14 +51,15 @@ impl ToolHealth<'_> {
         if source.is_some_and(|name| self.state.down.contains(name)) {
             return faulty(Some(Reason::Unreachable));
         }
+        let by_daemon = follow_daemon(self.monitor, entry, self.now);
         let breaker = lock(&entry.state).breaker;
         let refuses = |origin| breaker.check(origin, self.now).is_err();
         if breaker.hides(self.now) || self.origin.is_some_and(refuses) {
             return faulty(breaker.reason());
         }
-        match self.monitor.status(entry.id()) {
+        match by_daemon {
             Err(outage) => faulty(outage.reason),
-            // This is the word of a daemon that has gone, and calls are let through again.
+            // It is open for a trial, which a client can make only if it sees the tool.
             Ok(Status::Faulty) => SkillHealth::default(),
             Ok(status) => SkillHealth {
                 status,
@@ -66,4 +67,20 @@ impl ToolHealth<'_> {
             },
         }
     }
+}
+
+/// What a daemon says of the skill. If it has opened a trial, the breaker ends its pause, so that
+/// the tool does not wait for both in turn.
+pub(super) fn follow_daemon(
+    monitor: &MonitorLink,
+    entry: &CatalogEntry,
+    now: Timestamp,
+) -> Result<Status, ToolOutage> {
+    let status = monitor.status(entry.id())?;
+    if status == Status::Faulty
+        && let Some(trial) = monitor.trial(entry.id())
+    {
+        lock(&entry.state).breaker.follow_trial(trial, now);
+    }
+    Ok(status)
 }

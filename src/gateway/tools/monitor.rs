@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::breaker::ToolOutage;
 use crate::check::Redactor;
-use crate::client::{Client, Reporter};
+use crate::client::{CallDetails, Client, Reporter};
 use crate::config::Settings;
 use crate::publish::connection;
 use crate::wire::{CallOutcome, Status};
@@ -108,7 +108,8 @@ impl MonitorLink {
         Some(&self.connected.get()?.client)
     }
 
-    /// The skill's status, or the outage for which a daemon says not to use it.
+    /// The skill's status, or the outage for which a daemon says not to use it. It is `Faulty` for
+    /// a skill that is open for a trial.
     pub(super) fn status(&self, skill: &str) -> Result<Status, ToolOutage> {
         let Some(client) = self.client() else {
             return Ok(Status::Unknown);
@@ -124,9 +125,20 @@ impl MonitorLink {
         }
     }
 
-    pub(super) fn report(&self, skill: &str, outcome: CallOutcome, latency: Duration) {
+    /// The number of the trial for which a daemon has opened the skill, if it has.
+    pub(super) fn trial(&self, skill: &str) -> Option<u64> {
+        self.client()?.lookup(skill).record?.trial
+    }
+
+    pub(super) fn report(
+        &self,
+        skill: &str,
+        outcome: CallOutcome,
+        latency: Duration,
+        details: CallDetails,
+    ) {
         if let Some(reporter) = self.live_reporter() {
-            reporter.report(skill, outcome, latency);
+            reporter.report_with(skill, outcome, latency, details);
         }
     }
 

@@ -12,6 +12,7 @@ use super::decisions::{self, FallbackRank};
 use super::entry::CatalogEntry;
 use super::metrics::CallEnding;
 use super::results::{self, ToolResponse};
+use crate::client::CallDetails;
 use crate::gateway::caller::Consent;
 use crate::gateway::calls::{CheckedArguments, check_arguments, error_result};
 use crate::probe::run_check;
@@ -73,6 +74,7 @@ impl<'a> CallRoute<'a> {
                     called.id(),
                     CallOutcome::ParamError,
                     std::time::Duration::ZERO,
+                    CallDetails::default(),
                 );
                 return RoutedCall::refused(CallEnding::InvalidArguments, &message);
             }

@@ -43,7 +43,13 @@ impl<'a> SkillView<'a> {
         };
         let mut profile = definition_profile(self.catalog, id);
         let recent = self.engine.recent_probes(now, id, MAX_PROBES_SHOWN);
-        if let Some(RecentProbes { scale, samples }) = recent.or_else(from_peer) {
+        if let Some(RecentProbes {
+            scale,
+            samples,
+            is_unprobed,
+        }) = recent.or_else(from_peer)
+        {
+            profile.is_unprobed = is_unprobed;
             profile.interval = scale.interval;
             profile.flap_window = scale.scaled(STEADY_PERIOD);
             profile.probes = samples
