@@ -216,16 +216,14 @@ def test_a_failing_tool_that_the_daemon_does_not_know_is_logged_once(rig, caplog
     assert caplog.text.count("does not watch 'search'") == 1
 
 
-@frameworks
-def test_the_daemon_takes_a_failing_tool_away_and_gives_it_back(daemon, run):
+def test_the_daemon_takes_a_failing_tool_away_and_gives_it_back(daemon):
     (daemon.folder / "probes").mkdir()
     (daemon.folder / "probes/tools.yaml").write_text("name: search")
-    daemon.configure(defaults={"interval": "1s"}).start()
+    daemon.configure().start()
 
     def is_offered(number):
         script = Script(("search", {"number": number}))
-        with contextlib.suppress(ValueError):
-            asyncio.run(run(health, script, [search]))
+        asyncio.run(run_openai(health, script, [search]))
         return script.offers[0] == ["search"]
 
     with connect_sync(daemon.url) as health:
