@@ -20,9 +20,10 @@ async fn a_writing_skill_follows_its_real_calls_and_is_never_called() {
     let fails = is_failing.clone();
     let traffic = tokio::spawn(async move {
         let mut calls = tokio::time::interval(Duration::from_millis(10));
-        loop {
+        // Only every other call fails, as steady failure would make it faulty.
+        for is_odd in [true, false].into_iter().cycle() {
             calls.tick().await;
-            let outcome = if fails.load(Ordering::Relaxed) {
+            let outcome = if is_odd && fails.load(Ordering::Relaxed) {
                 CallOutcome::Error
             } else {
                 CallOutcome::Ok

@@ -27,6 +27,10 @@ const SHORT_MEMORY_CALLS: f64 = 50.0;
 /// A glitch says little about the usual rate, so only so many failures in a row are learned from.
 const MAX_LEARNED_STREAK: f64 = 3.0;
 
+/// The order of the calls in a report is not known. So many of its failures are taken to have come
+/// after its successes, which is too few for an outage, and enough to open the gateway's breaker.
+const MAX_TRAILING_FAILURES: f64 = 3.0;
+
 /// So many failures are an outage once the first is [`HEAVY_STREAK_AGE`] old. Waiting longer would
 /// cost many more calls.
 const HEAVY_STREAK: f64 = 20.0;
@@ -111,8 +115,9 @@ impl CallHealth {
         if calls.valid_calls() > 0.0 {
             router.called_at = Some(now);
         }
-        // The order of the calls in a report is not known, so any success ends the streak.
+        let mut new_failures = calls.errors;
         if calls.ok > 0.0 {
+            new_failures = calls.errors.min(MAX_TRAILING_FAILURES);
             // Failures are learned only once their router succeeds, which a broken one never does.
             let earlier = std::mem::take(&mut router.own_failures);
             if !self.is_faulty {
@@ -122,14 +127,15 @@ impl CallHealth {
                 } else {
                     MAX_LEARNED_STREAK
                 };
-                let failures = earlier.min(max_learned) + calls.errors;
+                let failures = earlier.min(max_learned) + calls.errors - new_failures;
                 self.long_rate.learn(failures, calls.ok, LONG_MEMORY_CALLS);
                 self.short_rate
                     .learn(failures, calls.ok, SHORT_MEMORY_CALLS);
             }
             self.end_streak(now);
-        } else if calls.errors > 0.0 {
-            self.record_failures(now, index, calls.errors);
+        }
+        if new_failures > 0.0 {
+            self.record_failures(now, index, new_failures);
         }
     }
 
@@ -259,7 +265,9 @@ impl CallHealth {
 
     /// Whether an outage is under way, may be starting, or ended after `since`.
     pub(crate) fn has_outage_since(&self, now: Timestamp, since: Timestamp) -> bool {
-        self.is_faulty || self.is_failing_for_most(now) || self.trials.has_ended_since(since)
+        let failures: f64 = self.voters(now).map(|router| router.failures).sum();
+        let may_be_starting = failures > MAX_TRAILING_FAILURES && self.is_failing_for_most(now);
+        self.is_faulty || may_be_starting || self.trials.has_ended_since(since)
     }
 
     pub(crate) fn is_faulty(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::reports::{calls, unprobed};
 use super::*;
-use crate::wire::FailedCall;
+use crate::wire::{ConcernKind, FailedCall};
 
 const GOOD: [u32; 3] = [5, 0, 0];
 const BAD: [u32; 3] = [0, 5, 0];
@@ -83,8 +83,8 @@ fn steady_failure_is_an_outage_within_seconds_at_any_interval_and_sends_one_mail
 #[test]
 fn a_few_failures_must_last_and_a_burst_is_judged_without_more_calls() {
     let mut harness = Harness::new([unprobed()]);
-    harness.report(1, &[("x", GOOD)]);
-    harness.report(1, &[("x", [0, 3, 0])]);
+    // The gateway's breaker opens within one report, and its trial fails ten seconds later.
+    harness.report(1, &[("x", [2, 3, 0])]);
     assert_eq!(harness.report(9, &[]), [""; 0]);
     harness.report(1, &[("x", [0, 1, 0])]);
     assert_eq!(harness.report(2, &[]), ["a faulty error"]);
@@ -95,6 +95,16 @@ fn a_few_failures_must_last_and_a_burst_is_judged_without_more_calls() {
     harness.report(1, &[("x", GOOD)]);
     harness.report(1, &[("x", [0, 350, 0])]);
     assert_eq!(harness.report(5, &[]), ["a faulty error"]);
+}
+
+#[test]
+fn failures_among_successes_are_no_outage_however_many_and_when_calls_stop() {
+    let mut harness = Harness::new([unprobed()]);
+    assert_eq!(harness.report(30, &[("x", [800, 200, 0])]), ["a normal"]);
+    assert_eq!(harness.record("a").watch_list[0].kind, ConcernKind::Success);
+    harness.report(10, &[]);
+    harness.report(1, &[("x", BAD)]);
+    assert_eq!(harness.report(30, &[]), [""; 0]);
 }
 
 #[test]
