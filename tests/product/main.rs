@@ -60,6 +60,7 @@ mod stores;
 mod support;
 mod systemd;
 mod tls;
+mod trial_calls;
 mod verdicts;
 mod web;
 mod workflows;
