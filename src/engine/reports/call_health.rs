@@ -2,8 +2,8 @@
 //!
 //! An outage is a streak of failures, with no success from any router, that has lasted some seconds
 //! and is too long to be chance at the skill's usual failure rate. Where several routers call the
-//! skill, most must have failed, and the one that failed most is left out of the count. So no
-//! single router decides. Any success ends the outage; `trial_calls.rs` arranges for one to come.
+//! skill, most must have failed, and the one that failed most is left out. So no single router
+//! decides. Any success ends the outage; `trial_calls.rs` arranges for one to come.
 //!
 //! Times here do not shrink with the skill's interval, which says nothing about real calls.
 
@@ -78,17 +78,12 @@ struct RouterStreak {
     called_at: Option<Timestamp>,
     /// Its failures since any router last succeeded.
     failures: f64,
+    /// When the first of those was reported.
+    failing_since: Timestamp,
     /// Its failures since it last succeeded itself.
     own_failures: f64,
     /// The last trial in which it failed.
     failed_trial: Option<u64>,
-}
-
-/// When the first and the last failure since the last success were reported.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct StreakTimes {
-    first: Timestamp,
-    last: Timestamp,
 }
 
 /// What real calls have shown of one skill. It is stored as JSON, so the names are fixed.
@@ -96,7 +91,8 @@ struct StreakTimes {
 #[serde(default)]
 pub(crate) struct CallHealth {
     routers: Vec<RouterStreak>,
-    streak: Option<StreakTimes>,
+    /// When the last failure was reported, if no success has come since.
+    failed_at: Option<Timestamp>,
     long_rate: FailureRate,
     short_rate: FailureRate,
     /// The latest failure of the streak that came with an error or a trace id.
@@ -140,16 +136,17 @@ impl CallHealth {
     }
 
     fn record_failures(&mut self, now: Timestamp, index: usize, failures: f64) {
-        let has_expired = |streak: StreakTimes| now - streak.last > STREAK_EXPIRY;
-        if !self.is_faulty && self.streak.is_some_and(has_expired) {
+        if !self.is_faulty && self.failed_at.is_some_and(|at| now - at > STREAK_EXPIRY) {
             self.forget_streak();
         }
-        // The clock may have been set back.
-        let first = self.streak.map_or(now, |streak| streak.first.min(now));
-        self.streak = Some(StreakTimes { first, last: now });
+        self.failed_at = Some(now);
 
         let trial = self.trial();
         let router = &mut self.routers[index];
+        // The clock may have been set back.
+        if router.failures == 0.0 || router.failing_since > now {
+            router.failing_since = now;
+        }
         router.failures += failures;
         router.own_failures += failures;
         if trial.is_some() {
@@ -193,7 +190,7 @@ impl CallHealth {
     }
 
     fn forget_streak(&mut self) {
-        self.streak = None;
+        self.failed_at = None;
         for router in &mut self.routers {
             router.failures = 0.0;
         }
@@ -223,19 +220,28 @@ impl CallHealth {
     }
 
     fn is_outage(&self, now: Timestamp, min_outage: Option<Duration>) -> bool {
-        let Some(streak) = self.streak else {
-            return false;
-        };
-        let (age, span) = (now - streak.first, streak.last - streak.first);
         // An old streak is not judged anew just because the routers that outvoted it have left.
-        if now - streak.last > MIN_STREAK_AGE || !self.is_failing_for_most(now) {
+        let is_current = self.failed_at.is_some_and(|at| now - at <= MIN_STREAK_AGE);
+        if !is_current || !self.is_failing_for_most(now) {
             return false;
         }
-        let counts = || self.voters(now).map(|router| router.failures);
-        let mut failures: f64 = counts().sum();
-        if counts().count() > 1 {
-            failures -= counts().fold(0.0, f64::max);
+        let mut counted: Vec<_> = self.voters(now).filter(|it| it.failures > 0.0).collect();
+        if counted.len() > 1 {
+            counted.sort_by(|a, b| a.failures.total_cmp(&b.failures));
+            counted.pop();
         }
+        let failures: f64 = counted.iter().map(|router| router.failures).sum();
+        let first = counted
+            .iter()
+            .map(|router| router.failing_since)
+            .min()
+            .unwrap_or(now);
+        let last = counted
+            .iter()
+            .filter_map(|router| router.called_at)
+            .max()
+            .unwrap_or(now);
+        let (age, span) = (now - first, last - first);
         let has_lasted = match min_outage {
             Some(min_outage) => span >= min_outage,
             None if failures >= HEAVY_STREAK => age >= HEAVY_STREAK_AGE,

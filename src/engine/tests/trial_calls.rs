@@ -100,7 +100,8 @@ fn a_few_failures_must_last_and_a_burst_is_judged_without_more_calls() {
 #[test]
 fn failures_among_successes_are_no_outage_however_many_and_when_calls_stop() {
     let mut harness = Harness::new([unprobed()]);
-    assert_eq!(harness.report(30, &[("x", [800, 200, 0])]), ["a normal"]);
+    harness.report(1, &[("x", GOOD)]);
+    assert_eq!(harness.report(30, &[("x", [800, 200, 0])]), [""; 0]);
     assert_eq!(harness.record("a").watch_list[0].kind, ConcernKind::Success);
     harness.report(10, &[]);
     harness.report(1, &[("x", BAD)]);
@@ -128,6 +129,12 @@ fn one_router_among_several_cannot_condemn_a_skill_even_when_another_fails_once(
     harness.report(1, &[("x", [0, 1, 0])]);
     assert_eq!(harness.report(30, &[loud]), [""; 0]);
     assert_eq!(harness.report(1, &[loud, ("x", BAD)]), ["a faulty error"]);
+
+    // Nor does it make another's brief glitch look long.
+    let mut harness = Harness::new([unprobed()]);
+    harness.report(1, &[("x", GOOD)]);
+    harness.report(60, &[loud]);
+    assert_eq!(harness.report(3, &[loud, ("x", [0, 50, 0])]), [""; 0]);
 }
 
 #[test]
