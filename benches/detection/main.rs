@@ -4,6 +4,7 @@
 //! printed as Markdown tables for docs/benchmarks.md, and the exit code is 1 if a target is missed.
 //! Nothing here may read a clock, so that a seed always gives the same figures.
 
+mod calls;
 mod monitor;
 mod scenarios;
 mod skill;

@@ -12,9 +12,9 @@ use skillwatch::wire::{CallOutcome, Reason, Status};
 use super::skill::{CallResult, MINUTE, SECOND, SimulatedSkill, TIMEOUT_MS};
 
 /// The longest that a client's batch and the daemon's inbox hold a report.
-const REPORT_DELAY_MS: i64 = 300;
+pub const REPORT_DELAY_MS: i64 = 300;
 /// The time of an event that is not scheduled.
-const NEVER: i64 = i64::MAX;
+pub const NEVER: i64 = i64::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Monitor {
@@ -45,7 +45,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    fn set(&mut self, at: i64, status: Status) {
+    pub fn set(&mut self, at: i64, status: Status) {
         if self
             .changes
             .last()

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 
 use skillwatch::wire::Status;
 
+use super::calls::{self, RouterModel};
 use super::monitor::{Monitor, Timeline};
 use super::skill::{
     Behaviour, DAY, HEALTHY, HOUR, MINUTE, Random, SECOND, SimulatedSkill, failing,
@@ -19,6 +20,20 @@ const FAULT_LENGTH: i64 = 2 * HOUR;
 /// A month of reports has sixty times the calls of a month of probes, so only one month in this
 /// many is simulated with them.
 const REPORT_MONTHS_DIVISOR: u64 = 15;
+/// How long routers have called a skill that is not probed before its fault starts.
+const CALLS_BEFORE_FAULT: i64 = 20 * MINUTE;
+
+const ONE_A_SECOND: &[RouterModel] = &[RouterModel::every(SECOND)];
+const TEN_A_SECOND: &[RouterModel] = &[RouterModel::every(SECOND / 10)];
+const ONE_A_MINUTE: &[RouterModel] = &[RouterModel::every(MINUTE)];
+const THREE_ROUTERS: &[RouterModel] = &[RouterModel::every(SECOND); 3];
+const ONE_BROKEN: &[RouterModel] = &[
+    RouterModel::every(10 * SECOND),
+    RouterModel {
+        gap_ms: SECOND,
+        is_broken: true,
+    },
+];
 
 /// How much to simulate, and from which seed.
 #[derive(Clone, Copy)]
@@ -53,6 +68,12 @@ pub enum Measure {
     CallsOfATool,
     /// The changes of status a month of one of those tools, with no fault.
     ChangesOfATool,
+    /// Median and p95 seconds until they are all normal, after an outage of 3 to 10 minutes.
+    StoreRecovery,
+    /// Changes to and from faulty in a month with no fault. Each run is one day of it.
+    FalseOutages { has_blips: bool },
+    /// Median and p95 seconds from the end of an outage of 1 to 10 minutes to its end in the status.
+    TrialRecovery,
 }
 
 /// One row of the table.
@@ -63,6 +84,8 @@ pub struct Scenario {
     pub measure: Measure,
     /// Whether a router reports its calls too.
     pub has_reports: bool,
+    /// The routers that call the skill, if it is not probed.
+    pub callers: &'static [RouterModel],
     /// The highest figures that skillwatch may get. It is empty if there is no target.
     pub target: &'static [f64],
 }
@@ -78,12 +101,20 @@ pub fn all() -> Vec<Scenario> {
         usual,
         measure,
         has_reports: false,
+        callers: &[],
         target,
     };
     let reported = |name, measure, target| Scenario {
         has_reports: true,
         ..row(name, HEALTHY, measure, target)
     };
+    let unprobed = |name, callers, usual, measure, target| Scenario {
+        callers,
+        ..row(name, usual, measure, target)
+    };
+    let outage = Delay(failing(1.0));
+    let with_blips = Measure::FalseOutages { has_blips: true };
+    let without_blips = Measure::FalseOutages { has_blips: false };
     vec![
         row("false changes a month", HEALTHY, ChangesAMonth, &[0.06]),
         row(
@@ -215,6 +246,96 @@ pub fn all() -> Vec<Scenario> {
             Measure::ChangesOfATool,
             &[0.06],
         ),
+        row(
+            "five tools: their store is back",
+            HEALTHY,
+            Measure::StoreRecovery,
+            &[60.0, 120.0],
+        ),
+        unprobed(
+            "not probed: hard outage",
+            ONE_A_SECOND,
+            HEALTHY,
+            outage,
+            &[15.0, 20.0],
+        ),
+        unprobed(
+            "not probed: the same at 10 calls a second",
+            TEN_A_SECOND,
+            HEALTHY,
+            outage,
+            &[6.0, 7.0],
+        ),
+        unprobed(
+            "not probed: the same at a call a minute",
+            ONE_A_MINUTE,
+            HEALTHY,
+            outage,
+            &[],
+        ),
+        unprobed(
+            "not probed: the same with three routers",
+            THREE_ROUTERS,
+            HEALTHY,
+            outage,
+            &[15.0, 20.0],
+        ),
+        unprobed(
+            "not probed: recovery",
+            ONE_A_SECOND,
+            HEALTHY,
+            Measure::TrialRecovery,
+            &[120.0, 300.0],
+        ),
+        unprobed(
+            "not probed: false changes a month",
+            ONE_A_SECOND,
+            HEALTHY,
+            with_blips,
+            &[5.0],
+        ),
+        unprobed(
+            "not probed: the same at 5% failures",
+            ONE_A_SECOND,
+            failing(0.05),
+            with_blips,
+            &[],
+        ),
+        unprobed(
+            "not probed: the same at 20% failures",
+            ONE_A_SECOND,
+            failing(0.2),
+            with_blips,
+            &[],
+        ),
+        unprobed(
+            "not probed: the same at 20%, with no blips",
+            ONE_A_SECOND,
+            failing(0.2),
+            without_blips,
+            &[2.0],
+        ),
+        unprobed(
+            "not probed: the same at 20% and a call a minute",
+            ONE_A_MINUTE,
+            failing(0.2),
+            with_blips,
+            &[2.0],
+        ),
+        unprobed(
+            "not probed: the same with a broken router",
+            ONE_BROKEN,
+            HEALTHY,
+            with_blips,
+            &[2.0],
+        ),
+        unprobed(
+            "not probed: the same at 10 calls a second, from blips",
+            TEN_A_SECOND,
+            HEALTHY,
+            with_blips,
+            &[],
+        ),
     ]
 }
 
@@ -250,9 +371,13 @@ impl Scenario {
     /// Whether the other monitors are left out, as their rules know nothing of reports or sources.
     pub fn is_skillwatch_only(&self) -> bool {
         self.has_reports
+            || !self.callers.is_empty()
             || matches!(
                 self.measure,
-                Measure::StoreOutage(_) | Measure::CallsOfATool | Measure::ChangesOfATool
+                Measure::StoreOutage(_)
+                    | Measure::StoreRecovery
+                    | Measure::CallsOfATool
+                    | Measure::ChangesOfATool
             )
     }
 
@@ -266,7 +391,7 @@ impl Scenario {
         } = size;
         let runs = match self.measure {
             Measure::ChangesAMonth if self.has_reports => months.div_ceil(REPORT_MONTHS_DIVISOR),
-            Measure::ChangesAMonth => months,
+            Measure::ChangesAMonth | Measure::FalseOutages { .. } => months,
             // Each run is a month of five tools.
             Measure::ChangesOfATool => months.div_ceil(5),
             // These hardly vary from month to month.
@@ -278,7 +403,11 @@ impl Scenario {
         });
         let percentile = |rank: usize| results[results.len() * rank / 100];
         match self.measure {
-            Measure::Delay(_) | Measure::Recovery(_) | Measure::StoreOutage(_) => {
+            Measure::Delay(_)
+            | Measure::Recovery(_)
+            | Measure::StoreOutage(_)
+            | Measure::StoreRecovery
+            | Measure::TrialRecovery => {
                 vec![percentile(50), percentile(95)]
             }
             _ => vec![results.iter().sum::<f64>() / runs as f64],
@@ -288,12 +417,42 @@ impl Scenario {
     /// Simulates the scenario once, and returns its figure.
     fn trial(&self, monitor: Monitor, mut random: Random) -> f64 {
         let start = DAY + random.between(0, HOUR);
-        let end = start + FAULT_LENGTH;
+        let mut end = start + FAULT_LENGTH;
         let mut phases = vec![(0, self.usual)];
         let until = match self.measure {
             Measure::StoreOutage(symptom) => {
-                let outage = StoreOutage { start, symptom };
+                let outage = StoreOutage {
+                    start,
+                    end: None,
+                    symptom,
+                };
                 return source::watch(random, Some(outage), end).delay_s(start);
+            }
+            Measure::StoreRecovery => {
+                end = start + random.between(3 * MINUTE, 10 * MINUTE);
+                let outage = StoreOutage {
+                    start,
+                    end: Some(end),
+                    symptom: Symptom::QuickError,
+                };
+                return source::watch(random, Some(outage), end).recovery_s(end);
+            }
+            Measure::FalseOutages { has_blips } => {
+                let mut skill = SimulatedSkill::new(random, phases);
+                if !has_blips {
+                    skill = skill.without_blips();
+                }
+                let changes = calls::watch(skill, self.callers, 0, DAY).changes.len();
+                return changes as f64 * (MONTH / DAY) as f64;
+            }
+            Measure::TrialRecovery => {
+                end = start + random.between(MINUTE, 10 * MINUTE);
+                phases.extend([(start, failing(1.0)), (end, self.usual)]);
+                end + 20 * MINUTE
+            }
+            Measure::Delay(fault) if !self.callers.is_empty() => {
+                phases.push((start, fault));
+                start + 20 * MINUTE
             }
             Measure::CallsOfATool => {
                 return source::watch(random, None, MONTH).daily_calls_per_tool(MONTH);
@@ -330,7 +489,12 @@ impl Scenario {
                 start + 5 * MINUTE
             }
         };
-        let timeline = monitor.watch(SimulatedSkill::new(random, phases), until);
+        let skill = SimulatedSkill::new(random, phases);
+        let timeline = if self.callers.is_empty() {
+            monitor.watch(skill, until)
+        } else {
+            calls::watch(skill, self.callers, start - CALLS_BEFORE_FAULT, until)
+        };
         self.figure(&timeline, start, end)
     }
 
@@ -343,7 +507,7 @@ impl Scenario {
             Measure::ChangesAMonth => timeline.changes.len() as f64,
             Measure::ProbesAMinute => timeline.probes as f64 / (MONTH / MINUTE) as f64,
             Measure::Delay(_) => seconds_between(start, detected),
-            Measure::Recovery(_) => {
+            Measure::Recovery(_) | Measure::TrialRecovery => {
                 seconds_between(end, timeline.first(end, |status| status == Status::Normal))
             }
             Measure::ShortOutages => f64::from(detected.is_some()),

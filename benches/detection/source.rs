@@ -41,10 +41,12 @@ impl Symptom {
     }
 }
 
-/// An outage of the store, which does not end.
+/// An outage of the store.
 #[derive(Clone, Copy)]
 pub struct StoreOutage {
     pub start: i64,
+    /// When the store is back, if it ever is.
+    pub end: Option<i64>,
     pub symptom: Symptom,
 }
 
@@ -53,6 +55,8 @@ pub struct StoreOutage {
 pub struct Outcome {
     /// When each tool turned faulty in the outage.
     pub faulty_at: HashMap<String, i64>,
+    /// When each tool turned normal again after it.
+    pub normal_at: HashMap<String, i64>,
     /// The probes of all tools together.
     pub calls: u64,
     /// Changes of status while the store was up, after each tool's first `normal`.
@@ -62,10 +66,12 @@ pub struct Outcome {
 impl Outcome {
     /// The seconds from `start` until every tool was faulty, or infinity if one never was.
     pub fn delay_s(&self, start: i64) -> f64 {
-        match self.faulty_at.values().max() {
-            Some(last) if self.faulty_at.len() == TOOLS => (last - start) as f64 / 1e3,
-            _ => f64::INFINITY,
-        }
+        seconds_until_all(&self.faulty_at, start)
+    }
+
+    /// The seconds from `end` until every tool was normal again, or infinity if one never was.
+    pub fn recovery_s(&self, end: i64) -> f64 {
+        seconds_until_all(&self.normal_at, end)
     }
 
     fn count_change(&mut self, now: i64, record: Record, is_store_down: bool) {
@@ -74,6 +80,8 @@ impl Outcome {
             .is_some_and(|previous| previous != Status::Unknown);
         if is_store_down && record.status == Status::Faulty {
             self.faulty_at.entry(record.skill).or_insert(now);
+        } else if self.faulty_at.contains_key(&record.skill) && record.status == Status::Normal {
+            self.normal_at.entry(record.skill).or_insert(now);
         } else if !is_store_down && was_known {
             self.false_changes += 1;
         }
@@ -85,6 +93,13 @@ impl Outcome {
 
     pub fn false_changes_per_tool(&self) -> f64 {
         self.false_changes as f64 / TOOLS as f64
+    }
+}
+
+fn seconds_until_all(times: &HashMap<String, i64>, from: i64) -> f64 {
+    match times.values().max() {
+        Some(last) if times.len() == TOOLS => (last - from) as f64 / 1e3,
+        _ => f64::INFINITY,
     }
 }
 
@@ -106,7 +121,7 @@ fn plans() -> impl Iterator<Item = Arc<Plan>> {
 }
 
 /// Runs until `until`, or for an hour of the `outage` if there is one. It stops early once all
-/// tools are faulty.
+/// tools are faulty, unless the outage ends.
 pub fn watch(random: Random, outage: Option<StoreOutage>, until: i64) -> Outcome {
     let until = outage.map_or(until, |outage| outage.start + HOUR);
     let mut engine = Engine::new("simulation".into(), 1, 1);
@@ -117,14 +132,17 @@ pub fn watch(random: Random, outage: Option<StoreOutage>, until: i64) -> Outcome
     // When the server will have answered the last call that it was sent.
     let mut busy_until = 0;
     let mut now = 0;
-    while now < until && outcome.faulty_at.len() < TOOLS {
+    let end = outage.and_then(|outage| outage.end);
+    while now < until && (end.is_some() || outcome.faulty_at.len() < TOOLS) {
         let time = Timestamp::from_millis(now);
         for probe in running.extract_if(.., |probe| probe.ends <= now) {
             engine.handle_observation(time, probe.job, &probe.observation);
         }
         engine.handle_timeout(time);
         let symptom = match outage {
-            Some(outage) if now >= outage.start => Some(outage.symptom),
+            Some(outage) if now >= outage.start && end.is_none_or(|end| now < end) => {
+                Some(outage.symptom)
+            }
             _ => None,
         };
         while let Some(job) = engine.poll_job(time) {

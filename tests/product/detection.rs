@@ -3,6 +3,7 @@
 #[allow(dead_code)]
 #[path = "../../benches/detection"]
 mod benchmark {
+    pub mod calls;
     pub mod monitor;
     pub mod scenarios;
     pub mod skill;
@@ -29,6 +30,7 @@ fn the_engine_stays_near_its_targets() {
         // counts as two changes of status: one when it starts, and one when it ends.
         let most = match scenario.measure {
             Measure::ChangesAMonth | Measure::ChangesOfATool => 2.0 / QUICK.months as f64,
+            Measure::FalseOutages { .. } => scenario.target[0],
             Measure::ProbesAMinute | Measure::CallsOfATool => scenario.target[0],
             _ => 1.25 * scenario.target[0],
         };
