@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::redact::{error_head, redact_error};
-use crate::wire::{CallOutcome, LARGEST_REPORT, Report, ReportedCall, is_trace_id};
+use crate::wire::{CallOutcome, LARGEST_REPORT, ReportMessage, ReportedCall, is_trace_id};
 
-/// A batch holds at most this many entries for calls, and as many for offers.
+/// A batch holds at most this many entries for calls, and as many for each kind of count.
 const MAX_BATCH_ENTRIES: usize = 20_000;
 /// A skill with a longer name is not reported.
 const MAX_NAME_BYTES: usize = 256;
+/// Room for the keys that an empty report leaves out.
+const OPTIONAL_KEY_BYTES: usize = 64;
 /// Latencies are grouped in a logarithmic histogram with this many bins per unit of ln(ms), so that
 /// calls within about a tenth of each other share an entry.
 const BINS_PER_LN: f64 = 10.0;
@@ -34,6 +36,9 @@ pub struct CallDetails<'a> {
 pub(super) struct PendingReport {
     calls: HashMap<CallGroup, CallTotals>,
     offered: BTreeMap<String, u32>,
+    avoided: BTreeMap<String, u32>,
+    failed_over: BTreeMap<String, u32>,
+    also_avoided: BTreeMap<String, u32>,
 }
 
 /// What calls must have in common to share an entry.
@@ -81,15 +86,30 @@ impl PendingReport {
     }
 
     pub(super) fn add_offer(&mut self, skill: &str) {
-        let has_room = self.offered.len() < MAX_BATCH_ENTRIES || self.offered.contains_key(skill);
-        if skill.len() <= MAX_NAME_BYTES && has_room {
-            let times = self.offered.entry(skill.to_owned()).or_default();
-            *times = times.saturating_add(1);
+        add_one(&mut self.offered, skill);
+    }
+
+    /// Adds one call or turn that was kept from all of these skills.
+    pub(super) fn add_avoided<T: AsRef<str>>(&mut self, skills: impl IntoIterator<Item = T>) {
+        let mut skills = skills.into_iter();
+        if let Some(first) = skills.next() {
+            add_one(&mut self.avoided, first.as_ref());
+        }
+        for skill in skills {
+            add_one(&mut self.also_avoided, skill.as_ref());
+        }
+    }
+
+    /// Adds one call for `skill` that a fallback answered.
+    pub(super) fn add_failed_over(&mut self, skill: &str, was_avoided: bool) {
+        add_one(&mut self.failed_over, skill);
+        if was_avoided {
+            add_one(&mut self.also_avoided, skill);
         }
     }
 
     /// The batch as reports of `router`, each of which fits into [`LARGEST_REPORT`].
-    pub(super) fn into_reports(self, router: &str) -> Vec<Report> {
+    pub(super) fn into_reports(self, router: &str) -> Vec<ReportMessage> {
         let mut packer = ReportPacker {
             router,
             reports: Vec::new(),
@@ -99,34 +119,52 @@ impl PendingReport {
             let call = reported_call(group, totals);
             packer.with_room_for(&call).calls.push(call);
         }
-        for offer in self.offered {
-            let report = packer.with_room_for(&offer);
-            report.offered.insert(offer.0, offer.1);
-        }
+        packer.add_counts(self.offered, |report| &mut report.offered);
+        packer.add_counts(self.avoided, |report| &mut report.avoided);
+        packer.add_counts(self.failed_over, |report| &mut report.failed_over);
+        packer.add_counts(self.also_avoided, |report| &mut report.also_avoided);
         packer.reports
+    }
+}
+
+fn add_one(counts: &mut BTreeMap<String, u32>, skill: &str) {
+    if let Some(times) = counts.get_mut(skill) {
+        *times = times.saturating_add(1);
+    } else if skill.len() <= MAX_NAME_BYTES && counts.len() < MAX_BATCH_ENTRIES {
+        counts.insert(skill.to_owned(), 1);
     }
 }
 
 /// Fills one report after another.
 struct ReportPacker<'a> {
     router: &'a str,
-    reports: Vec<Report>,
+    reports: Vec<ReportMessage>,
     /// The room in the last report.
     bytes_left: usize,
 }
 
 impl ReportPacker<'_> {
+    fn add_counts(
+        &mut self,
+        counts: BTreeMap<String, u32>,
+        field: impl Fn(&mut ReportMessage) -> &mut BTreeMap<String, u32>,
+    ) {
+        for entry in counts {
+            field(self.with_room_for(&entry)).insert(entry.0, entry.1);
+        }
+    }
+
     /// The report to which `entry` is to be added. Entries are measured as JSON, in which a name
     /// can grow sixfold.
-    fn with_room_for(&mut self, entry: &impl Serialize) -> &mut Report {
+    fn with_room_for(&mut self, entry: &impl Serialize) -> &mut ReportMessage {
         let bytes = json_size(entry) + ",".len();
         if bytes > self.bytes_left {
-            let report = Report {
+            let report = ReportMessage {
                 router: self.router.to_owned(),
-                calls: Vec::new(),
-                offered: BTreeMap::new(),
+                ..ReportMessage::default()
             };
-            self.bytes_left = LARGEST_REPORT.saturating_sub(json_size(&report));
+            self.bytes_left =
+                LARGEST_REPORT.saturating_sub(json_size(&report) + OPTIONAL_KEY_BYTES);
             self.reports.push(report);
         }
         self.bytes_left = self.bytes_left.saturating_sub(bytes);

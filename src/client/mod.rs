@@ -70,7 +70,7 @@ pub use self::reporter::Reporter;
 pub use self::view::Standing;
 pub(crate) use self::view::View;
 pub use crate::wire::CallOutcome;
-use crate::wire::Names;
+use crate::wire::{Names, RouterKind};
 
 /// How long a new client waits for all records before it starts with every skill unknown.
 const FIRST_VIEW_WAIT: Duration = Duration::from_secs(3);
@@ -164,10 +164,15 @@ impl Client {
     /// Makes a handle for telling the daemon of real calls. `router` is this program's name in mail
     /// and in `skillwatch status`. Call it within a Tokio runtime.
     pub fn reporter(&self, router: impl Into<String>) -> Reporter {
+        self.reporter_of_kind(router.into(), RouterKind::Router)
+    }
+
+    pub(crate) fn reporter_of_kind(&self, router: String, kind: RouterKind) -> Reporter {
         Reporter::start(
             self.nats.clone(),
             self.names.report_subject(),
-            router.into(),
+            router,
+            kind,
             self.view.clone(),
         )
     }
@@ -181,7 +186,8 @@ impl Client {
     /// each group in the order given. It reads only memory.
     ///
     /// Faulty and disabled skills are dropped. When no daemon is alive, those that were last seen
-    /// faulty come last instead.
+    /// faulty come last instead. A faulty skill that is dropped counts as avoided once a call is
+    /// reported.
     ///
     /// A faulty skill that is open for a trial ranks as normal once, and again after gaps that
     /// double from 1 s to 60 s. In between it comes last. Once this client has reported a success

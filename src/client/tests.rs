@@ -51,6 +51,7 @@ fn take_step(view: &mut View, step: &Value, base: &Value, now: Instant) -> Optio
         "expect_elections" => view.expect_elections(now),
         "report" => view.note_call(text(value), read(&step["outcome"])),
         "rank" => return Some(json!(view.rank(read::<Vec<String>>(value), now))),
+        "take_avoided" => return Some(json!(view.take_avoided(text(value)))),
         "pick" => return Some(json!(view.pick(text(value), text(&step["caller"]), now))),
         "is_live" => return Some(json!(view.has_live_node(now))),
         "skills" => return Some(view.skills().collect()),
@@ -130,6 +131,20 @@ fn batches() {
         assert_eq!(calls.len(), expected.len(), "{calls:?}");
         assert!(expected.iter().all(|it| calls.contains(it)), "{calls:?}");
         assert_eq!(json!(offered), case["expect_offered"]);
+    }
+}
+
+#[test]
+fn turns() {
+    for case in list(&vectors("turns")["cases"]) {
+        let mut batch = PendingReport::default();
+        for skills in list(&case["avoided"]) {
+            batch.add_avoided(list(skills).iter().map(text));
+        }
+        for skill in list(&case["failed_over"]) {
+            batch.add_failed_over(text(skill), false);
+        }
+        assert_eq!(json!(batch.into_reports("router")), case["expect"]);
     }
 }
 

@@ -14,6 +14,9 @@ use crate::wire::{Advice, CallOutcome, HEARTBEAT_TTL, Lifecycle, Record, Status}
 /// new leaders, and no heartbeat gets through until they are done.
 const TTL_DURING_ELECTIONS: Duration = Duration::from_secs(60);
 
+/// How many drops of one skill may wait for a call. It allows for that many requests at once.
+const MAX_WAITING_DROPS: u32 = 1000;
+
 /// A skill's health as a router should take it now, from [`Client::lookup`](super::Client::lookup).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
@@ -64,6 +67,8 @@ pub(crate) struct View {
     /// For each skill whose record has a trial. Ranking and reporting change these, and they only
     /// borrow the view.
     trials: HashMap<String, Mutex<TrialProgress>>,
+    /// How often `rank` has dropped each faulty skill, less the calls that were reported since.
+    drops: Mutex<BTreeMap<String, u32>>,
 }
 
 impl View {
@@ -79,12 +84,16 @@ impl View {
         } else if record.trial != known_trial {
             self.trials.insert(record.skill.clone(), Mutex::default());
         }
+        if record.status != Status::Faulty {
+            self.drops().remove(&record.skill);
+        }
         self.records.insert(record.skill.clone(), Arc::new(record));
     }
 
     pub(crate) fn remove(&mut self, skill: &str) {
         self.records.remove(skill);
         self.trials.remove(skill);
+        self.drops().remove(skill);
     }
 
     /// Notes how a call of this client went, which matters while the skill has a trial.
@@ -92,6 +101,32 @@ impl View {
         if let Some(mut trial) = self.trial(skill) {
             trial.record(outcome);
         }
+    }
+
+    /// The skills that a call of `called` has avoided, sorted. A drop counts only once a call
+    /// follows it, so that a router which only polls `rank` saves nothing.
+    pub(crate) fn take_avoided(&self, called: &str) -> Vec<String> {
+        let mut avoided = Vec::new();
+        self.drops().retain(|skill, waiting| {
+            if skill != called {
+                avoided.push(skill.clone());
+            }
+            *waiting -= 1;
+            *waiting > 0
+        });
+        avoided
+    }
+
+    fn note_drop(&self, skill: &str) {
+        let mut drops = self.drops();
+        match drops.get_mut(skill) {
+            Some(waiting) => *waiting = MAX_WAITING_DROPS.min(*waiting + 1),
+            None => _ = drops.insert(skill.to_owned(), 1),
+        }
+    }
+
+    fn drops(&self) -> MutexGuard<'_, BTreeMap<String, u32>> {
+        self.drops.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn trial(&self, skill: &str) -> Option<MutexGuard<'_, TrialProgress>> {
@@ -210,6 +245,9 @@ impl View {
         for candidate in candidates {
             let standing = self.lookup(candidate.as_ref(), now);
             if !standing.routable {
+                if standing.status == Status::Faulty {
+                    self.note_drop(candidate.as_ref());
+                }
                 continue;
             }
             let is_granted = standing.status == Status::Faulty

@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::alert::Silence;
+use crate::engine::{Impact, SavedCalls};
 use crate::fleet::FleetMember;
 use crate::model::{Duration, ProbeResult, Verbosity};
 use crate::node::{CommandOutcome, ProbeCounts, SkillFact, SkillListItem};
 use crate::search::HeardLogs;
 use crate::search::SearchAnswer;
 use crate::store::history::{RecentHistory, Series, SkillHistory};
-use crate::wire::Record;
+use crate::wire::{Record, RouterKind};
 
 /// A question or a command. Where it takes patterns, they are names or globs, and none means all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,9 +137,29 @@ pub(crate) struct DaemonReport {
     /// How many maintenance windows are open now.
     pub open_maintenance: usize,
     pub reports: ReportCounts,
+    /// The first of the routers and gateways that are connected, by name.
+    #[serde(default)]
+    pub routers: Vec<ConnectedRouter>,
+    /// How many others are connected.
+    #[serde(default)]
+    pub more_routers: usize,
+    #[serde(default)]
+    pub saved: SavedCalls,
     /// What is wrong with the daemon itself, in sentences.
     #[serde(rename = "troubles")]
     pub problems: Vec<String>,
+}
+
+/// A router or a gateway, or several processes that share a name.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ConnectedRouter {
+    pub name: String,
+    pub kind: RouterKind,
+    pub last_seen: DateTime<Utc>,
+    /// Its calls of watched skills, for as long as it has been listed.
+    pub calls: u64,
+    /// Of those, the ones that failed.
+    pub failed: u64,
 }
 
 /// What has become of routers' reports since the daemon started.
@@ -149,6 +170,15 @@ pub(crate) struct ReportCounts {
     /// Of `calls`, those that were reported without credentials.
     #[serde(default)]
     pub anonymous: u64,
+    /// Of `calls`, those that failed, by reports that count.
+    #[serde(default)]
+    pub failed: u64,
+    /// Calls or turns that were kept from a broken skill, apart from those in `failed_over`.
+    #[serde(default)]
+    pub avoided: u64,
+    /// Calls that a fallback answered.
+    #[serde(default)]
+    pub failed_over: u64,
     /// Reported calls of skills that are not watched.
     pub unknown_skill: u64,
     /// Messages that were no valid report.
@@ -205,6 +235,8 @@ pub(crate) struct SkillReport {
     /// The command that would settle its drift, if it has drifted.
     pub accept_command: Option<String>,
     pub history: RecentHistory,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
     /// Why `history` is empty, if it could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history_error: Option<String>,

@@ -9,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use super::report_routers::{RouterList, RouterTable};
 use crate::control::ReportCounts;
-use crate::engine::{CallStats, MAX_ROUTERS, OTHER_ROUTERS};
+use crate::engine::{CallStats, ImpactCounts, MAX_ROUTERS, OTHER_ROUTERS};
+use crate::model::Timestamp;
 use crate::node::{ReportBatch, RouterCallStats};
 use crate::text::one_line;
-use crate::wire::{CallOutcome, FailedCall, LARGEST_REPORT, Report, ReportedCall, is_trace_id};
+use crate::wire::{
+    CallOutcome, FailedCall, LARGEST_REPORT, ReportMessage, ReportedCall, is_trace_id,
+};
 
 const MAX_BYTES_PER_SECOND: usize = 32 << 20;
 const MAX_CALL_COUNT: u32 = 1_000_000;
@@ -44,6 +48,7 @@ struct BufferContents {
     skills: HashSet<Arc<str>>,
     batch: ReportBatch,
     counts: ReportCounts,
+    routers: RouterTable,
     /// One for each level of [`Trust`], so that an anonymous flood does not crowd out the routers.
     rate_windows: [Option<RateWindow>; 2],
 }
@@ -66,7 +71,7 @@ impl ReportBuffer {
         let mut contents = self.lock();
         let was_empty = contents.is_empty();
         match report {
-            Some(report) => contents.add(&report, trust),
+            Some(report) => contents.add(&report, trust, now),
             None => contents.counts.malformed += 1,
         }
         if was_empty && !contents.is_empty() {
@@ -93,6 +98,15 @@ impl ReportBuffer {
         self.lock().counts.clone()
     }
 
+    /// The routers that are connected at `time`, which is now.
+    pub(crate) fn routers(&self, time: Timestamp) -> RouterList {
+        self.lock().routers.list(Instant::now(), time)
+    }
+
+    pub(crate) fn expire_routers(&self) {
+        self.lock().routers.expire(Instant::now());
+    }
+
     pub(crate) fn accept_skills(&self, skills: Vec<Arc<str>>) {
         self.lock().skills.extend(skills);
     }
@@ -107,19 +121,23 @@ impl ReportBuffer {
 }
 
 /// Whether the report names its router, and its numbers are ones that a router could have measured.
-fn is_plausible(report: &Report) -> bool {
+fn is_plausible(report: &ReportMessage) -> bool {
     let are_calls_plausible = report.calls.iter().all(|call| {
         call.count <= MAX_CALL_COUNT
             && call
                 .latency_ms
                 .is_none_or(|ms| (0.0..=MAX_LATENCY_MS).contains(&ms))
     });
+    let counts = [
+        &report.offered,
+        &report.avoided,
+        &report.failed_over,
+        &report.also_avoided,
+    ];
+    let mut counts = counts.into_iter().flat_map(|by_skill| by_skill.values());
     !report.router.trim().is_empty()
         && are_calls_plausible
-        && report
-            .offered
-            .values()
-            .all(|times| *times <= MAX_CALL_COUNT)
+        && counts.all(|times| *times <= MAX_CALL_COUNT)
 }
 
 /// What the router says of the call, if it is a failure and there is anything.
@@ -159,10 +177,12 @@ impl BufferContents {
     }
 
     fn is_empty(&self) -> bool {
-        self.batch.call_stats.is_empty() && self.batch.suspects.is_empty()
+        self.batch.call_stats.is_empty()
+            && self.batch.impact.is_empty()
+            && self.batch.suspects.is_empty()
     }
 
-    fn add(&mut self, report: &Report, trust: Trust) {
+    fn add(&mut self, report: &ReportMessage, trust: Trust, now: Instant) {
         let router = one_line(&report.router, MAX_NAME_CHARS).into();
         for call in &report.calls {
             let Some(skill) = self.look_up(&call.skill) else {
@@ -191,7 +211,56 @@ impl BufferContents {
                     self.calls_of(skill, &router).stats.offered += f64::from(*times);
                 }
             }
+            let calls = self.add_impact(report);
+            self.routers
+                .note(&router, report.presence.as_ref(), calls, now);
         }
+    }
+
+    /// Adds what agents met of the watched skills, and gives the sum of the report's calls of them.
+    fn add_impact(&mut self, report: &ReportMessage) -> ImpactCounts {
+        let mut sum = ImpactCounts::default();
+        for call in &report.calls {
+            if let Some(impact) = self.impact_of(&call.skill, call.count) {
+                let count = u64::from(call.count);
+                let failed = if call.outcome == CallOutcome::Error {
+                    count
+                } else {
+                    0
+                };
+                impact.calls += count;
+                impact.failed += failed;
+                sum.calls += count;
+                sum.failed += failed;
+            }
+        }
+        self.counts.failed += sum.failed;
+        for (skill, &count) in &report.avoided {
+            if let Some(impact) = self.impact_of(skill, count) {
+                impact.avoided += u64::from(count);
+                self.batch.saved.avoided += u64::from(count);
+                self.counts.avoided += u64::from(count);
+            }
+        }
+        for (skill, &count) in &report.failed_over {
+            if let Some(impact) = self.impact_of(skill, count) {
+                impact.failed_over += u64::from(count);
+                self.batch.saved.failed_over += u64::from(count);
+                self.counts.failed_over += u64::from(count);
+            }
+        }
+        for (skill, &count) in &report.also_avoided {
+            if let Some(impact) = self.impact_of(skill, count) {
+                impact.avoided += u64::from(count);
+            }
+        }
+        sum
+    }
+
+    /// Where to add `count` for a skill. `None` if that is nothing, or the skill is not watched.
+    fn impact_of(&mut self, name: &str, count: u32) -> Option<&mut ImpactCounts> {
+        let skill = self.skills.get(name).filter(|_| count > 0)?;
+        Some(self.batch.impact.entry(skill.clone()).or_default())
     }
 
     /// The id of a watched skill. Of other names, the first few are kept as a hint at a typo.

@@ -19,6 +19,10 @@ impl Daemon {
         let backlog = self.alerts.outbox().backlog();
         let mut problems = self.io_problems();
         problems.append(&mut status.problems);
+        let mut routers = self.reports.routers(now);
+        for router in &mut routers.listed {
+            router.name = self.registry.redactor.text(&router.name).to_string();
+        }
         DaemonReport {
             node: self.node.name().to_owned(),
             started: status.started.to_datetime(),
@@ -35,6 +39,9 @@ impl Daemon {
             silences: status.silences,
             open_maintenance: status.open_maintenance_windows,
             reports: self.reports.counts(),
+            routers: routers.listed,
+            more_routers: routers.more,
+            saved: self.node.saved_calls(now),
             problems,
         }
     }

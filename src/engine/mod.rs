@@ -20,6 +20,7 @@ mod dependencies;
 mod detectors;
 mod entry;
 mod handover;
+mod impact;
 mod logins;
 mod observations;
 mod plans;
@@ -65,6 +66,7 @@ pub use self::time_scale::TimeScale;
 use crate::config::{Concurrency, WatchLimits};
 use crate::model::{Plan, Timestamp};
 use crate::wire::Record;
+pub use impact::{Impact, ImpactCounts, ImpactLedger, SavedCalls};
 
 /// The engine's handle for a skill, counted from 1. A key is never reused, so a timer or a job that
 /// outlives its skill finds nothing.

@@ -250,6 +250,26 @@ impl MetricsWriter {
             daemon.reports.calls,
         );
         self.counter(
+            "reported_failures_total",
+            "Real calls that routers reported as failed.",
+            daemon.reports.failed,
+        );
+        self.counter(
+            "avoided_calls_total",
+            "Calls or turns that routers kept from a broken skill, less those that failed over.",
+            daemon.reports.avoided,
+        );
+        self.counter(
+            "failed_over_calls_total",
+            "Calls that a fallback answered.",
+            daemon.reports.failed_over,
+        );
+        self.gauge(
+            "routers",
+            "Routers and gateways that are connected.",
+            daemon.routers.len() + daemon.more_routers,
+        );
+        self.counter(
             "probes_skipped_total",
             "Probes that were left out, as the one before was still under way.",
             daemon.missed_probes,

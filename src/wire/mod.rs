@@ -25,7 +25,8 @@ pub use self::gray::{Advice, Evidence, Finding, Gray, Measure};
 pub use self::names::{DEFAULT_PREFIX, Names, decode_key, encode_key};
 pub use self::record::{Concern, ConcernKind, Factors, FailedCall, Metrics, Record, Seen};
 pub use self::report::{
-    CallOutcome, LARGEST_REPORT, MAX_ERROR_CHARS, Report, ReportedCall, is_trace_id,
+    CallOutcome, LARGEST_REPORT, MAX_ERROR_CHARS, Presence, Report, ReportMessage, ReportedCall,
+    RouterKind, is_trace_id,
 };
 pub use self::status::{Lifecycle, Reason, Status};
 

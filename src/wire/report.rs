@@ -27,6 +27,66 @@ pub struct Report {
     pub offered: BTreeMap<String, u32>,
 }
 
+/// All that a router may send on the subject for reports: a [`Report`], with what became of the
+/// calls that a skill did not answer, and the router's sign of life.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "daemon",
+    derive(schemars::JsonSchema),
+    schemars(rename = "Report")
+)]
+#[non_exhaustive]
+pub struct ReportMessage {
+    /// The router's name, which is shown in mail and in the status of a skill.
+    pub router: String,
+    /// The calls that it made.
+    #[serde(default)]
+    pub calls: Vec<ReportedCall>,
+    /// For each skill's name, how often it was a candidate, whether or not it was then called.
+    #[serde(default)]
+    pub offered: BTreeMap<String, u32>,
+    /// For each skill's name, the calls or turns that were kept from it because it was broken.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub avoided: BTreeMap<String, u32>,
+    /// For each skill's name, the calls for it that a fallback answered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_over: BTreeMap<String, u32>,
+    /// As `avoided`, for calls or turns that are counted already: in `failed_over`, or in `avoided`
+    /// for another skill. They add to the skill's figures, and not to the total of saved calls.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub also_avoided: BTreeMap<String, u32>,
+    /// Says that the router is there, or is leaving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub presence: Option<Presence>,
+}
+
+/// A router's sign of life, which it sends every three seconds even if it makes no calls.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Presence {
+    /// Up to 32 characters that tell this process from others with the same name.
+    pub instance: String,
+    /// What the router is.
+    pub kind: RouterKind,
+    /// Whether this is its last message.
+    pub leaving: bool,
+}
+
+/// What sends reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum RouterKind {
+    /// `skillwatch gateway`.
+    Gateway,
+    /// Any other program.
+    #[default]
+    #[serde(other)]
+    Router,
+}
+
 /// One call of a skill, or several that had the same outcome.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "daemon", derive(schemars::JsonSchema))]

@@ -13,7 +13,7 @@ use crate::check::Redactor;
 use crate::client::{CallDetails, Client, Reporter};
 use crate::config::Settings;
 use crate::publish::connection;
-use crate::wire::{CallOutcome, Status};
+use crate::wire::{CallOutcome, RouterKind, Status};
 
 /// How long the first list waits for the status of a daemon that seems to be there.
 const FIRST_STATUS_WAIT: Duration = Duration::from_millis(750);
@@ -51,7 +51,7 @@ impl MonitorLink {
             let connect = async {
                 match link.connect().await {
                     Ok(client) => {
-                        let reporter = client.reporter(router);
+                        let reporter = client.reporter_of_kind(router, RouterKind::Gateway);
                         let _ = link.connected.set(ConnectedClient { client, reporter });
                     }
                     Err(error) => {
@@ -149,6 +149,22 @@ impl MonitorLink {
         }
     }
 
+    /// Tells the daemon of a call or a search that was kept from `skill`, with no fallback.
+    pub(super) fn report_avoided(&self, skill: &str) {
+        if let Some(reporter) = self.live_reporter() {
+            reporter.avoided([skill]);
+        }
+    }
+
+    /// Tells the daemon of a call for `skill` that a fallback answered.
+    pub(super) fn report_failed_over(&self, skill: &str, was_avoided: bool) {
+        match self.live_reporter() {
+            Some(reporter) if was_avoided => reporter.avoided_and_failed_over(skill),
+            Some(reporter) => reporter.failed_over(skill),
+            None => {}
+        }
+    }
+
     fn live_reporter(&self) -> Option<&Reporter> {
         let connected = self.connected.get()?;
         connected.client.is_live().then_some(&connected.reporter)
@@ -165,10 +181,10 @@ impl MonitorLink {
             .map_err(|error| format!("{error:#}"))
     }
 
-    /// Sends the reports that are still waiting.
+    /// Sends the reports that are still waiting, and says that the gateway has left.
     pub(super) async fn close(&self) {
         if let Some(reporter) = self.live_reporter() {
-            reporter.flush().await;
+            reporter.close().await;
         }
     }
 }

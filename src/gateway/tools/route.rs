@@ -17,7 +17,7 @@ use crate::gateway::caller::Consent;
 use crate::gateway::calls::{CheckedArguments, check_arguments, error_result};
 use crate::probe::run_check;
 use crate::sync::lock;
-use crate::wire::{CallOutcome, Status};
+use crate::wire::{CallOutcome, Reason, Status};
 
 /// How much of the arguments a person is shown when asked to confirm.
 const MAX_SHOWN_ARGUMENT_CHARS: usize = 2000;
@@ -81,22 +81,28 @@ impl<'a> CallRoute<'a> {
         };
 
         let mut progress = RouteProgress::default();
+        let gray = self.gray_version();
         // The rare paths are boxed, to keep the future of a plain call small.
-        if let Some(gray) = self.gray_version()
+        if let Some(gray) = gray
             && let Some(routed) = Box::pin(self.try_skill(gray, &arguments, &mut progress)).await
         {
             return routed;
         }
         if let Some(routed) = self.try_skill(called, &arguments, &mut progress).await {
+            if let Some(gray) = gray.filter(|_| progress.failure.is_some()) {
+                self.report_detour(gray, &progress, Some(&routed));
+            }
             return routed;
         }
         for fallback in self.ranked_fallbacks() {
             if let Some(routed) =
                 Box::pin(self.try_skill(fallback, &arguments, &mut progress)).await
             {
+                self.report_detour(called, &progress, Some(&routed));
                 return routed;
             }
         }
+        self.report_detour(called, &progress, None);
 
         if let Some(failure) = progress.failure {
             return failure;
@@ -115,6 +121,29 @@ impl<'a> CallRoute<'a> {
                 );
                 RoutedCall::refused(CallEnding::Busy, &message)
             }
+        }
+    }
+
+    /// Tells the daemon what became of a call that `meant` did not answer. `routed` is another
+    /// skill's response.
+    fn report_detour(
+        &self,
+        meant: &CatalogEntry,
+        progress: &RouteProgress,
+        routed: Option<&RoutedCall>,
+    ) {
+        let is_disabled = progress
+            .outage
+            .is_some_and(|outage| outage.reason == Some(Reason::Disabled));
+        // A disabled skill is not broken, and a call of several rounds counts in its first.
+        if is_disabled || self.is_continuation {
+            return;
+        }
+        let (monitor, was_avoided) = (self.call.monitor, progress.outage.is_some());
+        if routed.is_some_and(|routed| matches!(routed.ending, CallEnding::Ok)) {
+            monitor.report_failed_over(meant.id(), was_avoided);
+        } else if was_avoided {
+            monitor.report_avoided(meant.id());
         }
     }
 

@@ -18,6 +18,7 @@ use crate::gateway::caller::Caller;
 use crate::gateway::calls::error_result;
 use crate::search::{DEFAULT_TOP, PathStep, path_to_offer};
 use crate::text::glob_selects_skill;
+use crate::wire::Reason;
 
 /// How long a search waits for a source that is starting, and of which no list is known.
 const STARTING_SOURCE_WAIT: Duration = Duration::from_secs(5);
@@ -94,6 +95,10 @@ pub(super) async fn search_tools(
     };
     if !is_lookup {
         monitor.report_offered(&found.offered());
+        let best = answer.left_out.first().filter(|_| answer.best_left_out);
+        if let Some(best) = best.filter(|it| it.reason != Some(Reason::Disabled)) {
+            monitor.report_avoided(&best.skill);
+        }
     }
     found.to_result()
 }
