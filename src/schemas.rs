@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::manifest::HINT_KEYS;
 use crate::config::{Manifest, Settings};
-use crate::wire::{DriftEvent, Heartbeat, Record, Report};
+use crate::wire::{DriftEvent, Heartbeat, Record, ReportMessage};
 
 /// Each key with the other names that serde takes for it, which schemars leaves out.
 const ALIASES: [(&str, &[&str]); 7] = [
@@ -54,7 +54,7 @@ impl PublishedSchema {
             Self::Record => of_message::<Record>(),
             Self::Drift => of_message::<DriftEvent>(),
             Self::Heartbeat => of_message::<Heartbeat>(),
-            Self::Report => of_message::<Report>(),
+            Self::Report => of_message::<ReportMessage>(),
         }
     }
 }

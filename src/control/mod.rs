@@ -9,7 +9,8 @@ mod query;
 mod socket;
 
 pub(crate) use protocol::{
-    ControlRequest, ControlResponse, DaemonReport, Overview, ReportCounts, SkillReport,
+    ConnectedRouter, ControlRequest, ControlResponse, DaemonReport, Overview, ReportCounts,
+    SkillReport,
 };
 pub(crate) use query::{MAX_RECORDS_PER_QUERY, Query, ask_in_process, send_query};
 pub(crate) use socket::{Unreachable, ask, is_listening, listen, serve};

@@ -43,7 +43,10 @@ impl Daemon {
 
             NodeEffect::Publish(batch) => self.nats.publish(batch),
             NodeEffect::AcceptReports(skills) => self.reports.accept_skills(skills),
-            NodeEffect::RejectReports(skill) => self.reports.reject_skill(&skill),
+            NodeEffect::RejectReports(skill) => {
+                self.reports.reject_skill(&skill);
+                self.node.forget_impact(&skill);
+            }
             NodeEffect::Feed(event) => self.feed_event(event),
 
             NodeEffect::Notify(notification) => outbox.push(*notification),
@@ -58,7 +61,10 @@ impl Daemon {
         }
     }
 
-    fn feed_event(&self, event: FeedEvent) {
+    fn feed_event(&self, mut event: FeedEvent) {
+        if let FeedEvent::Status(skill) | FeedEvent::Record(skill) = &mut event {
+            skill.impact = self.node.impact_of(self.clock.now(), &skill.record.skill);
+        }
         match event {
             FeedEvent::Status(skill) => self.send_to_feed("status", &skill),
             FeedEvent::Record(skill) => self.send_to_feed("record", &skill),

@@ -174,6 +174,7 @@ impl Daemon {
         }
         let now = self.sync_clock();
         self.report_outbox();
+        self.reports.expire_routers();
         if self.pass_on_missing_skills()
             && let Some(downtimes) = self.alerts.take_downtimes()
         {

@@ -16,6 +16,7 @@ mod relay;
 mod reload;
 mod report_buffer;
 mod report_reader;
+mod report_routers;
 mod requests;
 mod rotation;
 mod routing_tests;

@@ -226,6 +226,7 @@ fn skill_report(details: SkillDetails, recent: rusqlite::Result<RecentHistory>) 
         accept_command: details.accept_command,
         history_error: recent.as_ref().err().map(describe_read_error),
         history: recent.unwrap_or_default(),
+        impact: details.impact,
     }
 }
 

@@ -97,6 +97,10 @@ impl EffectQueue {
         }
     }
 
+    pub(crate) fn is_feed_enabled(&self) -> bool {
+        self.is_feed_enabled
+    }
+
     pub(crate) fn set_feed_enabled(&mut self, is_enabled: bool) {
         self.is_feed_enabled = is_enabled;
     }

@@ -18,6 +18,7 @@ mod alerting;
 mod catalog;
 mod contracts;
 mod effect;
+mod impact;
 mod listings;
 mod membership;
 mod ownership;
@@ -54,7 +55,7 @@ pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
-use crate::engine::{Engine, SkillState};
+use crate::engine::{Engine, ImpactLedger, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
 use crate::probe::CallCounts;
@@ -85,6 +86,7 @@ pub(crate) struct Node {
     problems: OwnProblems,
     stalls: StallDetector,
     uptime: Uptime,
+    impact: ImpactLedger,
 
     /// The engine states of skills that are not running here, but may be resumed: those from the
     /// last run, and those of skills that were just lost to another node.
@@ -159,6 +161,7 @@ impl Node {
             problems: OwnProblems::default(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
+            impact: ImpactLedger::new(now),
             dormant_states: saved.states,
             effects: EffectQueue::default(),
             identity,
@@ -224,6 +227,7 @@ impl Node {
         self.save_changed_states(MAX_STATES_SAVED_PER_TICK);
         self.record_uptime(now);
         self.process_engine_effects(now);
+        self.tick_impact(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting
             .tick(now, skills, &mut self.fleet, &mut self.effects);

@@ -19,6 +19,8 @@ impl Node {
         if self.fleet.is_running(&record.skill) {
             return;
         }
+        self.impact
+            .note_status(&record.skill, record.status, record.since.into());
         let skill = record.skill.as_str().into();
         self.effects.push(NodeEffect::AcceptReports(vec![skill]));
         self.effects.feed(|| {

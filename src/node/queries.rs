@@ -12,6 +12,7 @@ use super::alerting::{definition_profile, redact_labels};
 use super::catalog::Catalog;
 use super::{Node, ProbeCounts};
 use crate::alert::Silence;
+use crate::engine::Impact;
 use crate::fleet::FleetMember;
 use crate::model::{Cadence, Duration, Plan, Skill, Timestamp, serde_as_array};
 use crate::wire::{Reason, Record};
@@ -27,6 +28,9 @@ const MAX_FACT_CHARS: usize = 300;
 pub(crate) struct SkillListItem {
     #[serde(flatten)]
     pub record: Record,
+    /// What agents met of it, if routers have reported anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
     /// Where it is called: a host, a server or a program.
     pub place: String,
     pub owner: Option<String>,
@@ -39,6 +43,7 @@ impl SkillListItem {
         redact_labels(&mut profile, catalog.redactor());
         Self {
             record,
+            impact: None,
             place: profile.place,
             owner: profile.owner,
             tags: profile.tags,
@@ -58,6 +63,7 @@ serde_as_array!(SkillFact { label, text });
 /// A skill's record, with what its definition says.
 pub(crate) struct SkillDetails {
     pub record: Record,
+    pub impact: Option<Impact>,
     /// In the order in which they are shown.
     pub facts: Vec<SkillFact>,
     pub metadata: Map<String, Value>,
@@ -138,10 +144,12 @@ impl Node {
     /// The current record of a skill on any node, with its labels.
     pub(crate) fn listed_skill(&self, now: Timestamp, name: &str) -> Option<SkillListItem> {
         let record = self.find_record(now, name)?;
-        Some(SkillListItem::new(record, &self.catalog))
+        let mut listed = SkillListItem::new(record, &self.catalog);
+        listed.impact = self.impact_of(now, name);
+        Some(listed)
     }
 
-    fn find_record(&self, now: Timestamp, name: &str) -> Option<Record> {
+    pub(super) fn find_record(&self, now: Timestamp, name: &str) -> Option<Record> {
         self.engine
             .record(now, name)
             .or_else(|| self.fleet.peer_record(name))
@@ -178,6 +186,7 @@ impl Node {
             .collect();
         Ok(SkillDetails {
             record,
+            impact: self.impact_of(now, name),
             facts,
             metadata,
             accept_command,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Node;
 use crate::check::Redactor;
 use crate::client::redact::redact_error;
-use crate::engine::CallStats;
+use crate::engine::{CallStats, ImpactCounts};
 use crate::model::Timestamp;
 use crate::text::one_line;
 use crate::wire::{FailedCall, MAX_ERROR_CHARS};
@@ -21,6 +21,10 @@ pub(crate) struct ReportBatch {
     pub call_stats: HashMap<Arc<str>, Vec<RouterCallStats>>,
     /// Skills that someone without credentials says have failed.
     pub suspects: HashSet<Arc<str>>,
+    /// What agents met, by skill.
+    pub impact: HashMap<Arc<str>, ImpactCounts>,
+    /// The calls that were avoided or failed over, each counted once.
+    pub saved: ImpactCounts,
 }
 
 /// The calls that one router made to one skill.
@@ -36,6 +40,8 @@ impl Node {
     /// Takes in a batch of reports.
     pub(crate) fn handle_reports(&mut self, now: Timestamp, reports: ReportBatch) {
         self.observe_time(now);
+        self.add_impact(now, reports.impact);
+        self.impact.add_saved(now, reports.saved);
         for skill in &reports.suspects {
             self.engine.handle_anonymous_failure(now, skill);
         }

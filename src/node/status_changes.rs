@@ -28,6 +28,10 @@ impl Node {
         let mut pending = PendingWrites::default();
         while let Some(effect) = self.engine.poll_effect() {
             self.fleet.handle_effect(&effect);
+            if let EngineEffect::Status(record) | EngineEffect::Refresh(record) = &effect {
+                self.impact
+                    .note_status(&record.skill, record.status, record.since.into());
+            }
             feed(&effect, &self.catalog, &mut self.effects);
             self.process_engine_effect(now, effect, &mut pending);
         }
