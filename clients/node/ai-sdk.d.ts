@@ -21,7 +21,7 @@ export interface AdapterOptions {
  * of each step and every call reported.
  */
 export function withHealth<Entry extends ((settings: never) => unknown) | (new (settings: never) => unknown)>(
-  health: Pick<Health, "lookup" | "report" | "offered">,
+  health: Pick<Health, "lookup" | "report" | "offered" | "avoided">,
   entry: Entry,
   options?: AdapterOptions,
 ): Entry;

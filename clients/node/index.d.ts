@@ -125,6 +125,10 @@ export interface Health {
   report(skill: string, outcome: Outcome, latencyMs?: number | null, details?: ReportDetails): void;
   /** Reports the skills that were candidates for one request. It only writes to memory. */
   offered(skills: Iterable<string>): void;
+  /** Reports one call or turn that was kept from these broken skills. Those that `rank` drops need no report. */
+  avoided(skills: Iterable<string>): void;
+  /** Reports that a fallback answered a call which `skill` had failed. Report both calls too. */
+  failedOver(skill: string): void;
   /** Sends what has been reported, and waits up to a second for the server to have it. */
   flush(): Promise<void>;
   /** Serves a function as a skill until `close`, and returns the function. It throws if the options are not valid. */

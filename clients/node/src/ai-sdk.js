@@ -39,7 +39,7 @@ class Adapter {
   #options;
 
   /**
-   * @param {Pick<Health, "lookup" | "report" | "offered">} health
+   * @param {Pick<Health, "lookup" | "report" | "offered" | "avoided">} health
    * @param {AdapterOptions} options
    */
   constructor(health, options) {
@@ -115,6 +115,9 @@ class Adapter {
     const activeTools = wanted.filter((tool) => tool === demanded || this.#health.lookup(this.#skillOf(tool)).routable);
     if (choice !== "none") this.#health.offered(activeTools.map((tool) => this.#skillOf(tool)));
     if (activeTools.length === wanted.length) return prepared;
+    const active = new Set(activeTools);
+    const leftOut = wanted.filter((tool) => !active.has(tool)).map((tool) => this.#skillOf(tool));
+    if (choice !== "none") this.#health.avoided(leftOut.filter((it) => this.#health.lookup(it).status === "faulty"));
     const isImpossible = choice === "required" && activeTools.length === 0;
     return { ...prepared, activeTools, ...(isImpossible && { toolChoice: "auto" }) };
   }

@@ -8,11 +8,13 @@ import { describe } from "./redact.js";
  * @typedef {{skill: string, outcome: Outcome, count: number, totalMs: number, error: unknown, traceId: unknown}} Sum
  */
 
-/** A batch holds at most this many entries for calls, and as many for offers. */
+/** A batch holds at most this many entries for calls, and as many for each kind of count. */
 const MAX_ENTRIES = 20_000;
 /** The daemon drops a larger message, and one with a larger count. */
 const MAX_MESSAGE_BYTES = 256 << 10;
 const MAX_COUNT = 1_000_000;
+/** Room for the keys that an empty report leaves out. */
+const OPTIONAL_KEY_BYTES = 64;
 /** A skill with a longer name is not reported. */
 const MAX_NAME_BYTES = 256;
 /** Latencies are grouped in this many bins per unit of ln(ms), so that calls within a tenth of each other share one. */
@@ -24,8 +26,8 @@ export class Batch {
   /** @type {Map<string, Map<number, Sum>>} By skill, and then by a number for the outcome and the latency's bin. */
   #calls = new Map();
   #entries = 0;
-  /** @type {Map<string, number>} */
-  #offered = new Map();
+  /** @type {Map<string, Map<string, number>>} By a report's field, such as `offered`, and then by skill. */
+  #counts = new Map();
 
   /**
    * @param {string} skill
@@ -54,10 +56,35 @@ export class Batch {
 
   /** @param {Iterable<string>} skills */
   addOffers(skills) {
+    this.#addCounts("offered", skills);
+  }
+
+  /**
+   * Adds one call or turn that was kept from all of these skills.
+   * @param {Iterable<string>} skills
+   */
+  addAvoided(skills) {
+    const names = [...new Set(skills)];
+    this.#addCounts("avoided", names.slice(0, 1));
+    this.#addCounts("also_avoided", names.slice(1));
+  }
+
+  /** @param {string} skill */
+  addFailedOver(skill) {
+    this.#addCounts("failed_over", [skill]);
+  }
+
+  /**
+   * @param {string} field
+   * @param {Iterable<string>} skills
+   */
+  #addCounts(field, skills) {
+    const counts = this.#counts.get(field) ?? new Map();
+    this.#counts.set(field, counts);
     for (const skill of skills) {
-      const times = this.#offered.get(skill);
-      if (times) this.#offered.set(skill, Math.min(times + 1, MAX_COUNT));
-      else if (this.#offered.size < MAX_ENTRIES && isReportable(skill)) this.#offered.set(skill, 1);
+      const times = counts.get(skill);
+      if (times) counts.set(skill, Math.min(times + 1, MAX_COUNT));
+      else if (counts.size < MAX_ENTRIES && isReportable(skill)) counts.set(skill, 1);
     }
   }
 
@@ -66,26 +93,33 @@ export class Batch {
    * @param {string} router
    */
   messages(router) {
-    /** @type {Record<"calls" | "offered", string[]>} */
+    /** @type {Record<string, string[]>} */
     let parts = { calls: [], offered: [] };
-    const message = () => `{"router":${JSON.stringify(router)},"calls":[${parts.calls}],"offered":{${parts.offered}}}`;
-    const emptyBytes = Buffer.byteLength(message());
+    const message = () => {
+      const { calls, ...counts } = parts;
+      const fields = Object.entries(counts).map(([field, entries]) => `"${field}":{${entries}}`);
+      return `{"router":${JSON.stringify(router)},"calls":[${calls}],${fields}}`;
+    };
+    const emptyBytes = Buffer.byteLength(message()) + OPTIONAL_KEY_BYTES;
     /** @type {string[]} */
     const messages = [];
     let bytes = emptyBytes;
-    const add = (/** @type {keyof parts} */ list, /** @type {string} */ json) => {
+    const add = (/** @type {string} */ list, /** @type {string} */ json) => {
       const size = Buffer.byteLength(json) + 1;
       if (bytes + size > MAX_MESSAGE_BYTES) {
         messages.push(message());
         parts = { calls: [], offered: [] };
         bytes = emptyBytes;
       }
+      parts[list] ??= [];
       parts[list].push(json);
       bytes += size;
     };
 
     for (const sums of this.#calls.values()) for (const sum of sums.values()) add("calls", JSON.stringify(entry(sum)));
-    for (const [skill, times] of this.#offered) add("offered", `${JSON.stringify(skill)}:${times}`);
+    for (const [field, counts] of this.#counts) {
+      for (const [skill, times] of counts) add(field, `${JSON.stringify(skill)}:${times}`);
+    }
     if (bytes > emptyBytes) messages.push(message());
     return messages;
   }

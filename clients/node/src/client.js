@@ -103,6 +103,18 @@ export class Client {
     }
     this.#view.noteCall(skill, outcome);
     this.#reporter.report(skill, outcome, latencyMs, details);
+    const avoided = this.#view.takeAvoided(skill);
+    if (avoided.length > 0) this.#reporter.avoided(avoided);
+  }
+
+  /** @param {Iterable<string>} skills */
+  avoided(skills) {
+    this.#reporter.avoided(listOfNames(skills));
+  }
+
+  /** @param {string} skill */
+  failedOver(skill) {
+    this.#reporter.failedOver(skill);
   }
 
   /** @param {Iterable<string>} skills */
@@ -134,6 +146,7 @@ export class Client {
 
   async #close() {
     await Promise.all([...this.#services.values()].map((service) => service.stop()));
+    this.#reporter.leave();
     await this.flush();
     await atMost(CLOSE_WAIT_MS, this.#link.close());
   }

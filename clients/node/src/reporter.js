@@ -1,7 +1,8 @@
-// Tells the daemon of a router's real calls, without ever making the router wait.
+// Tells the daemon of a router's real calls, and that it is there, without ever making the router wait.
 //
 // Reports are best effort: they are dropped when memory is full or NATS is down, and never retried.
 
+import { randomBytes } from "node:crypto";
 import { Batch } from "./batch.js";
 import { writeNow } from "./dial.js";
 import { atMost } from "./wait.js";
@@ -10,23 +11,30 @@ import { atMost } from "./wait.js";
 /** @import { Link } from "./link.js" */
 
 const BATCH_PERIOD_MS = 200;
+const PRESENCE_PERIOD_MS = 3000;
 const FLUSH_TIMEOUT_MS = 1000;
 
 export class Reporter {
   /** @type {Set<Reporter>} Those with a batch to send, which they do at the latest when the process ends. */
   static #waiting = new Set();
+  /** @type {Set<Reporter>} Those that have yet to say that they have left. */
+  static #present = new Set();
   static {
     process.on("beforeExit", () => {
       for (const reporter of Reporter.#waiting) reporter.flush();
     });
     process.on("exit", () => {
       for (const reporter of Reporter.#waiting) reporter.#send(true);
+      for (const reporter of Reporter.#present) reporter.leave(true);
     });
   }
 
   #link;
   #subject;
   #router;
+  /** It tells this client from others with the same name. */
+  #instance = randomBytes(8).toString("hex");
+  #presenceTimer;
   /** @type {Batch | undefined} */
   #batch;
   /** @type {NodeJS.Timeout | undefined} */
@@ -41,6 +49,9 @@ export class Reporter {
     this.#link = link;
     this.#subject = subject;
     this.#router = router;
+    this.#presenceTimer = setInterval(() => this.#sendPresence(), PRESENCE_PERIOD_MS).unref();
+    Reporter.#present.add(this);
+    link.onSession(() => this.#sendPresence());
   }
 
   /**
@@ -56,6 +67,24 @@ export class Reporter {
   /** @param {Iterable<string>} skills */
   offered(skills) {
     this.#openBatch().addOffers(skills);
+  }
+
+  /** @param {Iterable<string>} skills */
+  avoided(skills) {
+    this.#openBatch().addAvoided(skills);
+  }
+
+  /** @param {string} skill */
+  failedOver(skill) {
+    this.#openBatch().addFailedOver(skill);
+  }
+
+  /** The last batch goes first, since a report after the goodbye would list the router again. */
+  leave(isExiting = false) {
+    clearInterval(this.#presenceTimer);
+    Reporter.#present.delete(this);
+    this.#send();
+    this.#sendPresence(isExiting);
   }
 
   async flush() {
@@ -78,11 +107,24 @@ export class Reporter {
     this.#batch = undefined;
     clearTimeout(this.#timer);
     Reporter.#waiting.delete(this);
-    // Without a connection the batch is dropped, because old failures that were sent later would pass for new ones.
+    if (batch) this.#publish(batch.messages(this.#router), isExiting);
+  }
+
+  #sendPresence(isExiting = false) {
+    const presence = { instance: this.#instance, leaving: !Reporter.#present.has(this) };
+    this.#publish([JSON.stringify({ router: this.#router, calls: [], offered: {}, presence })], isExiting);
+  }
+
+  /**
+   * @param {string[]} messages
+   * @param {boolean} isExiting
+   */
+  #publish(messages, isExiting) {
+    // Without a connection they are dropped, because old failures that were sent later would pass for new ones.
     const connection = this.#link.session?.connection;
-    if (!batch || !connection) return;
+    if (!connection) return;
     try {
-      for (const message of batch.messages(this.#router)) connection.publish(this.#subject, message);
+      for (const message of messages) connection.publish(this.#subject, message);
       if (isExiting) writeNow(connection);
     } catch {
       // The connection is closing.

@@ -17,6 +17,8 @@ const TTL_DURING_ELECTIONS_MS = 60_000;
 /** A router may never report, so a trial is granted again after gaps that double. */
 const FIRST_TRIAL_GAP_MS = 1000;
 const LONGEST_TRIAL_GAP_MS = 60_000;
+/** How many drops of one skill may wait for a call. It allows for that many requests at once. */
+const MAX_WAITING_DROPS = 1000;
 const STATUSES = ["normal", "unknown", "degraded", "faulty"];
 
 /**
@@ -32,6 +34,8 @@ export function isRecord(value) {
 }
 
 export class View {
+  /** @type {Map<string, number>} How often `rank` has dropped each faulty skill, less the calls reported since. */
+  #drops = new Map();
   /** @type {Map<string, SkillRecord>} */
   #records = new Map();
   /** @type {Map<string, SkillRecord>} The few records that have `gray`. */
@@ -45,6 +49,7 @@ export class View {
 
   /** @param {SkillRecord} record */
   put(record) {
+    if (record.status !== "faulty") this.#drops.delete(record.skill);
     const { skill, trial } = record;
     this.#unconfirmed.delete(skill);
     this.#records.set(skill, record);
@@ -58,6 +63,7 @@ export class View {
 
   /** @param {string} skill */
   remove(skill) {
+    this.#drops.delete(skill);
     this.#records.delete(skill);
     this.#grays.delete(skill);
     this.#trials.delete(skill);
@@ -109,6 +115,20 @@ export class View {
     if (trial && outcome !== "param_error" && trial.outcome !== "error") trial.outcome = outcome;
   }
 
+  /**
+   * The skills that a call has avoided, sorted. A drop counts only now, so that polling `rank` saves nothing.
+   * @param {string} called
+   */
+  takeAvoided(called) {
+    const avoided = [];
+    for (const [skill, waiting] of this.#drops) {
+      if (skill !== called) avoided.push(skill);
+      if (waiting > 1) this.#drops.set(skill, waiting - 1);
+      else this.#drops.delete(skill);
+    }
+    return avoided.sort();
+  }
+
   /** @param {number} now */
   hasLiveNode(now) {
     for (const last of this.#heartbeats.values()) if (now < last.expires) return true;
@@ -143,7 +163,10 @@ export class View {
     const groups = { normal: [], unknown: [], degraded: [], faulty: [] };
     for (const skill of candidates) {
       const { status, routable, record } = this.lookup(skill, now);
-      if (!routable) continue;
+      if (!routable) {
+        if (status === "faulty") this.#drops.set(skill, Math.min((this.#drops.get(skill) ?? 0) + 1, MAX_WAITING_DROPS));
+        continue;
+      }
       if (status === "faulty" && this.#grantTrial(skill, now)) groups.normal.push(skill);
       // A skill that was last seen faulty stays at the end, even once that is no longer certain.
       else groups[record?.status === "faulty" ? "faulty" : status].push(skill);

@@ -58,6 +58,7 @@ function recorder() {
     lookup: (skill) => ({ status: "unknown", routable: !faulty.has(skill), record: undefined }),
     report: (skill, outcome, _, details) => void reports.push(`${skill} ${outcome} ${details?.error ?? ""}`.trim()),
     offered() {},
+    avoided() {},
   };
   return { health, faulty, reports };
 }
@@ -173,6 +174,23 @@ test("an MCP tool's error is read from its result", async (t) => {
   const outcomes = reports.map((report) => report.split(" ")[1]);
   assert.deepEqual(outcomes, ["ok", "param_error", "param_error", "error"], reports.join("\n"));
   assert.equal(reports.at(-1), "down error HTTP 503");
+});
+
+test("each step that lacks a faulty tool counts as avoided", async (t) => {
+  const rig = await Rig.for(t);
+  await rig.nats();
+  const daemon = await rig.publisher();
+  await daemon.put("pay", "faulty");
+  await daemon.put("off", "unknown", { routable: false, lifecycle: "disabled" });
+  const health = await rig.client();
+  await until("the daemon", () => health.isLive());
+  const tools = { off: toolOf(() => 1), pay: toolOf(() => 1), find: toolOf(() => 1) };
+  await withHealth(health, generateText)({ ...run, model: scripted(["find"]).model, tools });
+  await health.close();
+  await until("the goodbye", () => daemon.reports.at(-1)?.presence?.leaving);
+  const counts = daemon.reports.flatMap(({ avoided = {} }) => Object.entries(avoided));
+  const turns = counts.flatMap(([skill, times]) => Array(times).fill(skill));
+  assert.deepEqual(turns, ["pay", "pay"]);
 });
 
 test("the daemon takes a failing tool away from an agent, and a trial call brings it back", async (t) => {

@@ -118,9 +118,11 @@ describe("the client", { concurrency: 4 }, () => {
         while (!health.isLive()) await health.changed();
         console.log(health.rank(["a", "b"])); health.report("b", "ok", 7); health.offered(["b"]); ${end}`;
       assert.equal(await outputOf(rig.script(code, ["--experimental-websocket", "--no-warnings"])), "[ 'b' ]\n");
-      const report = await until("the report", () => daemon.reports.find(({ router }) => router === name));
+      const sent = () => daemon.reports.filter(({ router }) => router === name);
+      await until("the goodbye", () => sent().at(-1)?.presence?.leaving);
+      const report = sent().find(({ presence }) => !presence);
       const calls = [{ skill: "b", outcome: "ok", latency_ms: 7, count: 1 }];
-      assert.deepEqual(report, { router: name, calls, offered: { b: 1 } });
+      assert.deepEqual(report, { router: name, calls, offered: { b: 1 }, avoided: { a: 1 } });
     }
   });
 

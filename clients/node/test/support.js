@@ -144,7 +144,7 @@ export class Rig {
     const beat = () => nodes.put("a", "{}").catch(() => {});
     const timer = setInterval(beat, 500);
     this.#cleanups.push(() => clearInterval(timer));
-    /** @type {{router: string, calls: Record<string, unknown>[], offered: object}[]} */
+    /** @type {{router: string, calls: Record<string, unknown>[], avoided?: object, presence?: {leaving: boolean}}[]} */
     const reports = [];
     connection.subscribe(`${prefix}.report`, { callback: (_, message) => void reports.push(message.json()) });
     await beat();

@@ -37,6 +37,7 @@ for (const { name, steps } of vectors.views.cases) {
         expect_elections: () => view.expectElections(now),
         report: () => view.noteCall(value, step.outcome),
         rank: () => expect(view.rank(value, now)),
+        take_avoided: () => expect(view.takeAvoided(value)),
         lookup: () => {
           const { status, routable } = view.lookup(value, now);
           expect({ status, routable });
@@ -49,6 +50,15 @@ for (const { name, steps } of vectors.views.cases) {
     }
   });
 }
+
+test("turns", () => {
+  for (const { avoided, failed_over, expect } of vectors.turns.cases) {
+    const batch = new Batch();
+    for (const skills of avoided) batch.addAvoided(skills);
+    for (const skill of failed_over) batch.addFailedOver(skill);
+    assert.deepEqual(JSON.parse(`[${batch.messages("router")}]`), expect);
+  }
+});
 
 test("keys", () => {
   for (const { name, key } of vectors.keys.cases) assert.deepEqual([encodeKey(name), decodeKey(key)], [key, name]);

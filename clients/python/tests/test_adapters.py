@@ -281,6 +281,15 @@ def test_a_faulty_tool_that_the_model_remembers_is_not_called(rig, run):
     assert (script.offers, rig.calls()) == ([[], []], [])
 
 
+@frameworks
+def test_each_turn_without_a_faulty_tool_counts_as_avoided_once(rig, run):
+    rig.set({"search": "faulty"})
+    script = Script(("search", {"number": 0}))
+    asyncio.run(run(rig.health, script, [search]))
+    rig.health.flush_sync()
+    assert sum(report.get("avoided", {}).get("search", 0) for report in rig.listener.take()) == len(script.offers)
+
+
 def test_langgraph_interrupts_and_rejections_are_not_counted(rig):
     def ask() -> str:
         """Asks a person."""

@@ -38,6 +38,27 @@ def test_it_logs_in_to_a_daemon_that_starts_later_and_again_after_a_restart(daem
             (daemon.folder / "state/router.url").unlink()
 
 
+def test_a_program_is_listed_while_it_runs_and_saves_only_the_calls_that_it_makes(daemon, script):
+    probes = [{"name": "bad", "interval": "200ms", "call": {"command": ["no-such-program"]}}, {"name": "spare"}]
+    (daemon.folder / "skills.json").write_text(json.dumps(probes))
+    daemon.configure(probes=["skills.json"]).start()
+    program = """import skillwatch
+health = skillwatch.connect_sync(name="chat")
+while health.rank(["bad"]):
+    health.changed_sync()
+input()
+for _ in range(5000):
+    health.rank(["bad", "spare"])
+health.report("spare", "ok", 5)
+"""
+    agent = script(program, f"nats://localhost:{daemon.port}")
+    until("it to be listed", lambda: [it["name"] for it in daemon.ask("status")["daemon"]["routers"]] == ["chat"])
+    assert agent.communicate("\n") == ("", "")
+    until("the call", lambda: daemon.ask("status")["daemon"]["saved"]["avoided"])
+    status = daemon.ask("status")["daemon"]
+    assert (status["saved"]["avoided"], status["routers"], status["reports"]["malformed"]) == (1, [], 0)
+
+
 def test_the_login_is_not_sent_to_a_server_on_another_port(server, tmp_path, caplog):
     (tmp_path / "router.url").write_text(f"nats://reporter:secret@127.0.0.1:{server.port + 1}")
     server.options = ["--name", f"skillwatch-{bytes(tmp_path).hex()}", "--user", "reporter", "--pass", "secret"]

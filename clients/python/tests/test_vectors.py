@@ -38,6 +38,8 @@ def test_views(case):
                 view.note_outcome(value, step["outcome"])
             case "rank":
                 assert view.rank(value, now) == step["expect"], step
+            case "take_avoided":
+                assert view.take_avoided(value) == step["expect"], step
             case "lookup":
                 standing = view.lookup(value, now)
                 assert {"status": standing.status, "routable": standing.routable} == step["expect"], step
@@ -100,6 +102,16 @@ def test_batches(case):
     expected = [{key: value for key, value in call.items() if value is not None} for call in case["expect_calls"]]
     assert len(calls) == len(expected) and all(call in calls for call in expected)
     assert offered == case["expect_offered"]
+
+
+@cases("turns")
+def test_turns(case):
+    batch = Batch()
+    for skills in case["avoided"]:
+        batch.add_avoided(skills)
+    for skill in case["failed_over"]:
+        batch.add_failed_over(skill)
+    assert [json.loads(message) for message in batch.take().messages("router")] == case["expect"]
 
 
 @cases("floods")

@@ -48,7 +48,8 @@ class Client:
         """The candidates that are worth calling: normal, then unknown, then degraded, each group in the order given.
 
         Faulty and disabled skills are dropped. When no daemon is alive, those last seen faulty come last instead. A
-        faulty skill that is due for a trial call now and then ranks as normal.
+        faulty skill that is due for a trial call now and then ranks as normal. One that is dropped counts as avoided
+        once a call is reported.
         """
         if isinstance(candidates, str):
             raise TypeError("rank takes a list of names, not one name")
@@ -82,6 +83,18 @@ class Client:
         """Reports one real call. `param_error` is for the caller's own mistake. `error` is redacted and cut short."""
         self._batch.add_call(skill, outcome, latency_ms, error, trace_id)
         self._view.note_outcome(skill, outcome)
+        if avoided := self._view.take_avoided(skill):
+            self._batch.add_avoided(avoided)
+
+    def avoided(self, skills: Iterable[str]) -> None:
+        """Reports one call or turn that was kept from these broken skills. Those that `rank` drops need no report."""
+        if isinstance(skills, str):
+            raise TypeError("avoided takes a list of names, not one name")
+        self._batch.add_avoided(skills)
+
+    def failed_over(self, skill: str) -> None:
+        """Reports that a fallback answered a call which `skill` had failed. Report both calls too."""
+        self._batch.add_failed_over(skill)
 
     def offered(self, skills: Iterable[str]) -> None:
         """Reports the skills that were candidates for one request, so that the daemon can tell which are chosen."""

@@ -15,7 +15,7 @@ from typing import Any, get_args
 from ._errors import error_line
 from ._wire import MAX_NAME_BYTES, Outcome
 
-# A batch holds at most this many entries for calls, and as many for offers.
+# A batch holds at most this many entries for calls, and as many for each kind of count.
 MAX_BATCH_ENTRIES = 20_000
 # The daemon drops a message over 256 KiB, or with a count over a million. The rest is room for the router's name.
 _MAX_ENTRY_BYTES_IN_A_MESSAGE = 240 << 10
@@ -49,10 +49,17 @@ class Pending:
     """What has been reported since the last batch was sent."""
 
     calls: dict[tuple[str, str, int | None], _Totals] = field(default_factory=dict)
-    offers: dict[str, int] = field(default_factory=dict)
+    # By a report's field, such as `offered`, and then by skill.
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
 
-    def _entries(self) -> Iterator[tuple[bytes, bool]]:
-        """Each entry as JSON, and whether it is a call."""
+    def add_counts(self, key: str, skills: Iterable[str]) -> None:
+        counts = self.counts.setdefault(key, {})
+        for skill in skills:
+            if len(counts) < MAX_BATCH_ENTRIES or skill in counts:
+                counts[skill] = counts.get(skill, 0) + 1
+
+    def _entries(self) -> Iterator[tuple[str, bytes]]:
+        """Each entry's field in a report, and its JSON."""
         for (skill, outcome, latency_bin), totals in self.calls.items():
             entry: dict[str, Any] = {"skill": skill, "outcome": outcome, "count": min(totals.count, _MAX_COUNT)}
             if latency_bin is not None:
@@ -62,28 +69,36 @@ class Pending:
             if isinstance(totals.trace_id, str) and _TRACE_ID.fullmatch(totals.trace_id):
                 entry["trace_id"] = totals.trace_id
             if _is_name(skill):
-                yield _encode(entry), True
-        for skill, count in self.offers.items():
-            if _is_name(skill):
-                yield b"%s:%d" % (_encode(skill), min(count, _MAX_COUNT)), False
+                yield "calls", _encode(entry)
+        for key, counts in self.counts.items():
+            for skill, count in counts.items():
+                if _is_name(skill):
+                    yield key, b"%s:%d" % (_encode(skill), min(count, _MAX_COUNT))
 
     def messages(self, router: str) -> Iterator[bytes]:
-        calls: list[bytes] = []
-        offers: list[bytes] = []
-
-        def message() -> bytes:
-            parts = (_encode(router[:MAX_NAME_BYTES]), b",".join(calls), b",".join(offers))
-            return b'{"router":%s,"calls":[%s],"offered":{%s}}' % parts
-
+        fields: dict[str, list[bytes]] = {}
         size = 0
-        for entry, is_call in self._entries():
+        for key, entry in self._entries():
             if size + len(entry) > _MAX_ENTRY_BYTES_IN_A_MESSAGE:
-                yield message()
-                calls, offers, size = [], [], 0
-            (calls if is_call else offers).append(entry)
+                yield _message(router, fields)
+                fields, size = {}, 0
+            fields.setdefault(key, []).append(entry)
             size += len(entry) + 1
         if size:
-            yield message()
+            yield _message(router, fields)
+
+
+def _message(router: str, fields: dict[str, list[bytes]]) -> bytes:
+    parts = [b'"router":%s' % _encode(router[:MAX_NAME_BYTES])]
+    for key, entries in {"calls": [], "offered": [], **fields}.items():
+        form = b'"%s":[%s]' if key == "calls" else b'"%s":{%s}'
+        parts.append(form % (key.encode(), b",".join(entries)))
+    return b"{%s}" % b",".join(parts)
+
+
+def presence_message(router: str, instance: str, is_leaving: bool) -> bytes:
+    """Says that the router is there, or is leaving. `instance` tells it from others with the same name."""
+    return _message(router, {"presence": [b'"instance":%s' % _encode(instance), b'"leaving":%s' % _encode(is_leaving)]})
 
 
 class Batch:
@@ -121,10 +136,18 @@ class Batch:
         # The caller's iterator may be slow, so it is read before the lock is taken.
         skills = list(skills)
         with self._lock:
-            offers = self._pending.offers
-            for skill in skills:
-                if len(offers) < MAX_BATCH_ENTRIES or skill in offers:
-                    offers[skill] = offers.get(skill, 0) + 1
+            self._pending.add_counts("offered", skills)
+
+    def add_avoided(self, skills: Iterable[str]) -> None:
+        """Adds one call or turn that was kept from all of these skills."""
+        if skills := list(dict.fromkeys(skills)):
+            with self._lock:
+                self._pending.add_counts("avoided", skills[:1])
+                self._pending.add_counts("also_avoided", skills[1:])
+
+    def add_failed_over(self, skill: str) -> None:
+        with self._lock:
+            self._pending.add_counts("failed_over", [skill])
 
     def take(self) -> Pending:
         with self._lock:

@@ -117,11 +117,17 @@ class ToolWatch:
         # Unlike `rank`, this uses up no trial, so a tool is offered until it has been called.
         return skill is None or self.health.lookup(skill).routable
 
+    def _is_broken(self, skill: str) -> bool:
+        standing = self.health.lookup(skill)
+        return standing.status == "faulty" and not standing.routable
+
     def offer(self, tools: Iterable[Tool], skill_of: Callable[[Tool], str | None]) -> list[Tool]:
         """The tools for one turn. Their order stays, since a change would spoil the model's cache of the prompt."""
         named = [(tool, skill_of(tool)) for tool in tools]
         usable = [(tool, skill) for tool, skill in named if self.is_usable(skill)]
         self.health.offered(skill for _, skill in usable if skill is not None)
+        if len(usable) < len(named):
+            self.health.avoided(skill for _, skill in named if skill is not None and self._is_broken(skill))
         return [tool for tool, _ in usable]
 
     def warn_if_unwatched(self, skill: str) -> None:

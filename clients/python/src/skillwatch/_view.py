@@ -20,6 +20,8 @@ HEARTBEAT_TTL_S = 10
 TTL_DURING_ELECTIONS_S = 60
 FIRST_TRIAL_GAP_S = 1
 MAX_TRIAL_GAP_S = 60
+# How many drops of one skill may wait for a call. It allows for that many requests at once.
+MAX_WAITING_DROPS = 1000
 _TIERS = {"normal": 0, "unknown": 1, "degraded": 2, "faulty": 3}
 _NORMAL, _UNKNOWN, _DEGRADED, _FAULTY = _TIERS.values()
 
@@ -82,6 +84,9 @@ class View:
         self._live_until = -math.inf
         # The skills that were known before the current watch began, and have not appeared in it.
         self._unconfirmed: set[str] = set()
+        # How often `rank` has dropped each faulty skill, less the calls that were reported since. Any thread changes
+        # it, and a race can only miscount a drop, never add a call.
+        self._drops: dict[str, int] = {}
 
     def put(self, record: Mapping[str, Any]) -> None:
         """Adds or replaces a record. One that is malformed raises KeyError or TypeError, and changes nothing."""
@@ -98,6 +103,8 @@ class View:
             entry.trial = before.trial if before and is_same else _Trial(number)
         self._unconfirmed.discard(skill)
         self._entries[skill] = entry
+        if status != "faulty":
+            self._drops.pop(skill, None)
         if before and (old := before.record.get("gray")) and not (gray and is_gray and gray["of"] == old["of"]):
             self._set_share(str(old["of"]), skill, None)
         if gray and share is not None:
@@ -105,6 +112,7 @@ class View:
 
     def remove(self, skill: str) -> None:
         entry = self._entries.pop(skill, None)
+        self._drops.pop(skill, None)
         if entry and (gray := entry.record.get("gray")):
             self._set_share(str(gray["of"]), skill, None)
 
@@ -157,6 +165,18 @@ class View:
             entry.trial.has_failed |= outcome == "error"
             entry.trial.has_succeeded |= outcome == "ok"
 
+    def take_avoided(self, called: str) -> list[str]:
+        """The skills that a call has avoided, sorted. A drop counts only now, so that polling `rank` saves nothing."""
+        if not self._drops:
+            return []
+        drops = self._drops.copy()
+        for skill, waiting in drops.items():
+            if waiting > 1:
+                self._drops[skill] = waiting - 1
+            else:
+                self._drops.pop(skill, None)
+        return sorted(skill for skill in drops if skill != called)
+
     def lookup(self, skill: str, now: float) -> Standing:
         entry = self._entries.get(skill)
         if entry is None:
@@ -187,6 +207,8 @@ class View:
                     tiers[_FAULTY].append(skill)
             elif entry.routable and not (entry.trial and entry.trial.has_failed):
                 tiers[_NORMAL if entry.trial and entry.trial.grant(now) else _FAULTY].append(skill)
+            elif (waiting := self._drops.get(skill, 0)) < MAX_WAITING_DROPS:
+                self._drops[skill] = waiting + 1
         return [*tiers[_NORMAL], *tiers[_UNKNOWN], *tiers[_DEGRADED], *tiers[_FAULTY]]
 
     def pick(self, skill: str, caller: str, now: float) -> str:

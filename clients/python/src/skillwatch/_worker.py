@@ -10,21 +10,23 @@ import concurrent.futures
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from time import monotonic
 from typing import Any
 
 from nats.aio.client import Client as Nats
 
 from ._connection import Connector
 from ._feed import RETRY_WAIT_S, Feed
-from ._reports import Batch
+from ._reports import Batch, presence_message
 from ._service import Services
 from ._threads import BackgroundLoop, log, resolve, wait
 from ._view import View
 from ._wire import Names
 
 BATCH_PERIOD_S = 0.2
+PRESENCE_PERIOD_S = 3
 FLUSH_TIMEOUT_S = 1
 # A close lets running calls finish, and then flushes.
 CLOSE_TIMEOUT_S = 2
@@ -50,6 +52,7 @@ class Worker:
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        self._instance = os.urandom(8).hex()
         self._nats: Nats | None = None
         self._closing: Future[None] | None = None
         self.ready: Future[None] = Future()
@@ -111,26 +114,34 @@ class Worker:
             serving.cancel()
 
     async def _send_batches(self) -> None:
+        next_presence = monotonic()
         while True:
             await asyncio.sleep(BATCH_PERIOD_S)
             # What is reported while the first connection is being made waits for it.
             if self._nats or self.ready.done():
                 await self._send_batch()
+            if monotonic() >= next_presence and self._nats and self._nats.is_connected and not self._closing:
+                next_presence = monotonic() + PRESENCE_PERIOD_S
+                await self._send([presence_message(self._router, self._instance, False)])
 
     async def _send_batch(self) -> None:
-        pending = self.batch.take()
+        await self._send(self.batch.take().messages(self._router))
+
+    async def _send(self, messages: Iterable[bytes]) -> None:
         try:
-            # The batch is dropped, because old failures that were sent later would pass for new ones.
+            # They are dropped, because old failures that were sent later would pass for new ones.
             if self._nats and self._nats.is_connected:
-                for message in pending.messages(self._router):
+                for message in messages:
                     await self._nats.publish(f"{self._names.prefix}.report", message)
         except Exception as error:
             log.debug("a report was not sent: %r", error)
 
-    async def _flush(self) -> None:
+    async def _flush(self, is_leaving: bool = False) -> None:
         if self._nats is None:
             await wait(self.ready, FLUSH_TIMEOUT_S)
         await self._send_batch()
+        if is_leaving:
+            await self._send([presence_message(self._router, self._instance, True)])
         with contextlib.suppress(Exception):
             if self._nats and self._nats.is_connected:
                 # nats-py writes its ping ahead of what it has buffered, so only a second one follows the reports.
@@ -143,7 +154,7 @@ class Worker:
     async def _close(self) -> None:
         try:
             await asyncio.wait_for(self.services.withdraw(), CLOSE_TIMEOUT_S)
-            await asyncio.wait_for(self._flush(), FLUSH_TIMEOUT_S)
+            await asyncio.wait_for(self._flush(is_leaving=True), FLUSH_TIMEOUT_S)
         except Exception as error:
             log.debug("the client did not close in good order: %r", error)
         self.services.stop()
