@@ -29,6 +29,7 @@ mod gateway_search;
 mod gateway_tools;
 mod harm;
 mod http;
+mod impact;
 mod kills;
 mod leaks;
 mod lifecycle;
