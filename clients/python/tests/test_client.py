@@ -93,7 +93,7 @@ def test_deletes_bad_entries_and_restarts(rig):
     listener = Listener(rig.server)
     rig.set({"a": "normal"})
     rig.health.flush_sync()
-    assert listener.take() == []
+    assert [report for report in listener.take() if "presence" not in report] == []
 
 
 def test_a_large_view_is_complete(server):
@@ -155,7 +155,10 @@ def test_over_a_connection_of_ones_own(rig):
     rig.server.use(lambda connection: asyncio.wait_for(run(connection), 30))
     call = {"skill": "b", "outcome": "error", "count": 1, "latency_ms": 3, "trace_id": "t1"}
     call["error"] = "OSError: token=[redacted]"
-    assert rig.listener.take() == [{"router": "mine", "calls": [call], "offered": {"b": 1}}]
+    *reports, goodbye = (report for report in rig.listener.take() if report["router"] == "mine")
+    assert goodbye["presence"]["leaving"]
+    [report] = (report for report in reports if "presence" not in report)
+    assert report == {"router": "mine", "calls": [call], "offered": {"b": 1}, "avoided": {"a": 1}}
 
 
 def test_no_report_of_many_threads_is_lost(rig):
