@@ -38,6 +38,27 @@ def test_it_logs_in_to_a_daemon_that_starts_later_and_again_after_a_restart(daem
             (daemon.folder / "state/router.url").unlink()
 
 
+def test_a_program_is_listed_while_it_runs_and_saves_only_the_calls_that_it_makes(daemon, script):
+    probes = [{"name": "bad", "interval": "200ms", "call": {"command": ["no-such-program"]}}, {"name": "spare"}]
+    (daemon.folder / "skills.json").write_text(json.dumps(probes))
+    daemon.configure(probes=["skills.json"]).start()
+    program = """import skillwatch
+health = skillwatch.connect_sync(name="chat")
+while health.rank(["bad"]):
+    health.changed_sync()
+input()
+for _ in range(5000):
+    health.rank(["bad", "spare"])
+health.report("spare", "ok", 5)
+"""
+    agent = script(program, f"nats://localhost:{daemon.port}")
+    until("it to be listed", lambda: [it["name"] for it in daemon.ask("status")["daemon"]["routers"]] == ["chat"])
+    assert agent.communicate("\n") == ("", "")
+    until("the call", lambda: daemon.ask("status")["daemon"]["saved"]["avoided"])
+    status = daemon.ask("status")["daemon"]
+    assert (status["saved"]["avoided"], status["routers"], status["reports"]["malformed"]) == (1, [], 0)
+
+
 def test_the_login_is_not_sent_to_a_server_on_another_port(server, tmp_path, caplog):
     (tmp_path / "router.url").write_text(f"nats://reporter:secret@127.0.0.1:{server.port + 1}")
     server.options = ["--name", f"skillwatch-{bytes(tmp_path).hex()}", "--user", "reporter", "--pass", "secret"]
@@ -72,7 +93,7 @@ def test_deletes_bad_entries_and_restarts(rig):
     listener = Listener(rig.server)
     rig.set({"a": "normal"})
     rig.health.flush_sync()
-    assert listener.take() == []
+    assert [report for report in listener.take() if "presence" not in report] == []
 
 
 def test_a_large_view_is_complete(server):
@@ -134,7 +155,10 @@ def test_over_a_connection_of_ones_own(rig):
     rig.server.use(lambda connection: asyncio.wait_for(run(connection), 30))
     call = {"skill": "b", "outcome": "error", "count": 1, "latency_ms": 3, "trace_id": "t1"}
     call["error"] = "OSError: token=[redacted]"
-    assert rig.listener.take() == [{"router": "mine", "calls": [call], "offered": {"b": 1}}]
+    *reports, goodbye = (report for report in rig.listener.take() if report["router"] == "mine")
+    assert goodbye["presence"]["leaving"]
+    [report] = (report for report in reports if "presence" not in report)
+    assert report == {"router": "mine", "calls": [call], "offered": {"b": 1}, "avoided": {"a": 1}}
 
 
 def test_no_report_of_many_threads_is_lost(rig):
