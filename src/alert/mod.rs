@@ -22,6 +22,7 @@
 //! fleet sends the alerts. It must not import `engine`, `fleet`, `registry`, `store` or `daemon`.
 
 mod advice;
+mod cause;
 mod delivery;
 mod host;
 mod message;
@@ -33,6 +34,7 @@ mod skill_alert;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cause::{Cause, root_cause};
 pub(crate) use delivery::{DeliveryChannels, Outbox, OutboxStore, call_url};
 pub(crate) use message::OutboxMessage;
 pub(crate) use notification::{Downtime, Notification, NotificationItem, NotificationKind};

@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::alert::Silence;
+use crate::alert::{Cause, Silence};
 use crate::fleet::FleetMember;
 use crate::model::{Duration, ProbeResult, Verbosity};
 use crate::node::{CommandOutcome, ProbeCounts, SkillFact, SkillListItem};
@@ -199,6 +199,9 @@ impl ReportCounts {
 pub(crate) struct SkillReport {
     #[serde(flatten)]
     pub record: Record,
+    /// Why it is not normal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// Facts from its definition.
     pub about: Vec<SkillFact>,
     pub metadata: Map<String, Value>,

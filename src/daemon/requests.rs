@@ -221,6 +221,7 @@ impl Daemon {
 fn skill_report(details: SkillDetails, recent: rusqlite::Result<RecentHistory>) -> SkillReport {
     SkillReport {
         record: details.record,
+        cause: details.cause,
         about: details.facts,
         metadata: details.metadata,
         accept_command: details.accept_command,

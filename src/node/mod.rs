@@ -16,6 +16,7 @@
 mod accept;
 mod alerting;
 mod catalog;
+mod causes;
 mod contracts;
 mod effect;
 mod listings;
@@ -54,6 +55,7 @@ pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
+use crate::alert::Cause;
 use crate::engine::{Engine, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
@@ -83,6 +85,8 @@ pub(crate) struct Node {
     membership: MembershipTracker,
     probes: ProbeTracker,
     problems: OwnProblems,
+    /// The broken skills that depend on others, each with the cause that the feed last got.
+    dependent_causes: HashMap<String, Option<Cause>>,
     stalls: StallDetector,
     uptime: Uptime,
 
@@ -157,6 +161,7 @@ impl Node {
             membership: MembershipTracker::new(saved.had_peers),
             probes: ProbeTracker::default(),
             problems: OwnProblems::default(),
+            dependent_causes: HashMap::new(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
             dormant_states: saved.states,
@@ -224,6 +229,7 @@ impl Node {
         self.save_changed_states(MAX_STATES_SAVED_PER_TICK);
         self.record_uptime(now);
         self.process_engine_effects(now);
+        self.feed_changed_causes(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting
             .tick(now, skills, &mut self.fleet, &mut self.effects);

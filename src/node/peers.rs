@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::alerting::SkillView;
 use super::catalog::CatalogEntry;
+use super::causes::cause_of;
 use super::{FeedEvent, Node, NodeEffect, SkillListItem, StoreWrite};
 use crate::fleet::{KeyKind, SharedKey};
 use crate::model::Timestamp;
@@ -21,8 +22,10 @@ impl Node {
         }
         let skill = record.skill.as_str().into();
         self.effects.push(NodeEffect::AcceptReports(vec![skill]));
+        self.follow_cause(&record);
         self.effects.feed(|| {
-            let listed = Box::new(SkillListItem::new(record.clone(), &self.catalog));
+            let cause = cause_of(&record, &self.catalog, &self.engine, &self.fleet);
+            let listed = Box::new(SkillListItem::new(record.clone(), cause, &self.catalog));
             if is_change {
                 FeedEvent::Status(listed)
             } else {

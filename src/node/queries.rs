@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::alerting::{definition_profile, redact_labels};
+use super::alerting::{definition_profile, redact_labels, server_label};
 use super::catalog::Catalog;
 use super::{Node, ProbeCounts};
-use crate::alert::Silence;
+use crate::alert::{Cause, Silence};
 use crate::fleet::FleetMember;
 use crate::model::{Cadence, Duration, Plan, Skill, Timestamp, serde_as_array};
 use crate::wire::{Reason, Record};
@@ -29,15 +29,26 @@ pub(crate) struct SkillListItem {
     pub record: Record,
     /// Where it is called: a host, a server or a program.
     pub place: String,
+    /// The server or source that it comes from, or else the host that it calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// Why it is not normal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     pub owner: Option<String>,
     pub tags: Vec<String>,
 }
 
 impl SkillListItem {
-    pub(super) fn new(record: Record, catalog: &Catalog) -> Self {
+    pub(super) fn new(record: Record, cause: Option<Cause>, catalog: &Catalog) -> Self {
         let mut profile = definition_profile(catalog, &record.skill);
         redact_labels(&mut profile, catalog.redactor());
         Self {
+            server: server_label(catalog, &record.skill),
+            depends_on: profile.depends_on,
+            cause,
             record,
             place: profile.place,
             owner: profile.owner,
@@ -58,6 +69,7 @@ serde_as_array!(SkillFact { label, text });
 /// A skill's record, with what its definition says.
 pub(crate) struct SkillDetails {
     pub record: Record,
+    pub cause: Option<Cause>,
     /// In the order in which they are shown.
     pub facts: Vec<SkillFact>,
     pub metadata: Map<String, Value>,
@@ -138,7 +150,8 @@ impl Node {
     /// The current record of a skill on any node, with its labels.
     pub(crate) fn listed_skill(&self, now: Timestamp, name: &str) -> Option<SkillListItem> {
         let record = self.find_record(now, name)?;
-        Some(SkillListItem::new(record, &self.catalog))
+        let cause = self.cause_of(&record);
+        Some(SkillListItem::new(record, cause, &self.catalog))
     }
 
     fn find_record(&self, now: Timestamp, name: &str) -> Option<Record> {
@@ -177,6 +190,7 @@ impl Node {
             })
             .collect();
         Ok(SkillDetails {
+            cause: self.cause_of(&record),
             record,
             facts,
             metadata,

@@ -5,8 +5,10 @@
 
 use super::alerting::AlertEvent;
 use super::catalog::Catalog;
+use super::causes::cause_of;
 use super::effect::EffectQueue;
 use super::{FeedEvent, Node, NodeEffect, SkillListItem, SkillSnapshot, StoreWrite};
+use crate::alert::Cause;
 use crate::engine::EngineEffect;
 use crate::model::Timestamp;
 use crate::wire::{Record, Severity, Status};
@@ -28,7 +30,9 @@ impl Node {
         let mut pending = PendingWrites::default();
         while let Some(effect) = self.engine.poll_effect() {
             self.fleet.handle_effect(&effect);
-            feed(&effect, &self.catalog, &mut self.effects);
+            let cause =
+                |record: &Record| cause_of(record, &self.catalog, &self.engine, &self.fleet);
+            feed(&effect, cause, &self.catalog, &mut self.effects);
             self.process_engine_effect(now, effect, &mut pending);
         }
         // Once the skill's snapshot is stored these do not come up again, so they are stored first.
@@ -84,6 +88,7 @@ impl Node {
 
     fn process_status(&mut self, now: Timestamp, record: Record, pending: &mut PendingWrites) {
         self.alerting.handle_record(now, &record, &self.fleet);
+        self.follow_cause(&record);
         // The first record after a start is no change: it repeats what was stored.
         let is_change = record.since == record.at && record.previous.is_some();
         if is_change {
@@ -150,8 +155,14 @@ impl Node {
 }
 
 /// Queues the event, if any, that followers of the feed get for this effect.
-fn feed(effect: &EngineEffect, catalog: &Catalog, effects: &mut EffectQueue) {
-    let listed = |record: &Record| Box::new(SkillListItem::new(record.clone(), catalog));
+fn feed(
+    effect: &EngineEffect,
+    cause: impl Fn(&Record) -> Option<Cause>,
+    catalog: &Catalog,
+    effects: &mut EffectQueue,
+) {
+    let listed =
+        |record: &Record| Box::new(SkillListItem::new(record.clone(), cause(record), catalog));
     match effect {
         EngineEffect::Status(record) => effects.feed(|| FeedEvent::Status(listed(record))),
         EngineEffect::Refresh(record) => effects.feed(|| FeedEvent::Record(listed(record))),

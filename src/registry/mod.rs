@@ -17,6 +17,7 @@ pub(crate) mod files;
 mod functions;
 mod imports;
 mod known;
+mod labels;
 mod listing;
 mod load;
 mod logins;
@@ -45,6 +46,7 @@ use crate::transport::functions::FunctionLink;
 pub(crate) use imports::WatchedFiles;
 
 pub(crate) use known::KnownTools;
+pub(crate) use labels::{call_target, server_of};
 pub(crate) use listing::{fetch_listing, read_local_listing};
 pub(crate) use load::load_settings;
 pub(crate) use problems::{InvalidConfig, RedactedProblems, redact_problems};

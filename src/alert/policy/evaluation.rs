@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::routing::AlertRouting;
 use super::state::AlertState;
+use crate::alert::cause::{grouping_key, root_cause};
 use crate::alert::profile::SkillProfile;
 use crate::alert::skill_alert::Alert;
 use crate::config::AlertSeverity;
@@ -90,8 +91,7 @@ impl AlertEvaluation {
             let is_active =
                 alert.is_firing() || (alert.is_flapping && is_in_flap_window(now, alert, &profile));
             let evaluated = EvaluatedAlert {
-                // Threads store this text, so it must not change, nor the names of the reasons.
-                cause: format!("{:?} at {}", alert.reason, profile.place),
+                cause: grouping_key(alert.reason, &profile.place),
                 profile,
                 is_active,
                 is_muted,
@@ -149,25 +149,13 @@ impl AlertEvaluation {
 
     /// The skill whose alert inhibits that of `skill`, if there is one.
     fn inhibitor_of(&self, skill: &str, alert: &Alert, state: &AlertState) -> Option<String> {
-        // Follows the faulty dependencies to the deepest.
         let is_faulty = |name: &&String| {
             let dependency = state.alerts.get(*name);
             dependency.is_some_and(Alert::is_firing_as_faulty)
         };
-        let mut visited = BTreeSet::from([skill]);
-        let mut deepest = skill;
-        while let Some(next) = self.skills[deepest]
-            .profile
-            .depends_on
-            .iter()
-            .find(is_faulty)
-        {
-            // Discovered skills can form a cycle that no check of the config has seen.
-            if !visited.insert(next) {
-                return None;
-            }
-            deepest = next;
-        }
+        let deepest = root_cause(skill, |id| {
+            self.skills[id].profile.depends_on.iter().find(is_faulty)
+        })?;
 
         // An alert that already has an incident of its own stays in that.
         if deepest != skill

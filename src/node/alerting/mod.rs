@@ -17,7 +17,7 @@ use chrono_tz::Tz;
 pub(crate) use digest::DowntimeQuery;
 use digest::PendingDigest;
 use handover::InheritedNotifications;
-pub(super) use profile::{SkillView, definition_profile, redact_labels};
+pub(super) use profile::{SkillView, definition_profile, redact_labels, server_label};
 pub(super) use replication::AlertEvent;
 
 use super::effect::EffectQueue;

@@ -8,9 +8,10 @@ use crate::alert::{NotificationItem, ProbeMark, SkillProfile};
 use crate::check::Redactor;
 use crate::engine::{Engine, RecentProbes, SkillState};
 use crate::fleet::Fleet;
-use crate::model::{Call, Duration, Skill, Timestamp};
+use crate::model::{Duration, Timestamp};
 use crate::node::SkillSnapshot;
 use crate::node::catalog::{Catalog, CatalogEntry};
+use crate::registry::{call_target, server_of};
 
 const MAX_PROBES_SHOWN: usize = 20;
 const MAX_LABEL_CHARS: usize = 500;
@@ -116,22 +117,11 @@ pub(crate) fn redact_labels(profile: &mut SkillProfile, redactor: &Redactor) {
     }
 }
 
-/// The host, server or program that a skill calls. Alerts with the same one are grouped.
-fn call_target(skill: &Skill) -> String {
-    let Some(call) = &skill.call else {
-        return String::new();
+/// The server, source or host of a skill or a listing, without secrets.
+pub(in crate::node) fn server_label(catalog: &Catalog, id: &str) -> Option<String> {
+    let server = match catalog.entry(id)? {
+        CatalogEntry::Skill(skill, _) => server_of(skill)?,
+        CatalogEntry::Listing(source) => source.name.clone(),
     };
-    // The program alone says nothing of what `sh -c` or `python -m` runs.
-    if let Call::Command(command) = call
-        && command
-            .argv
-            .get(1)
-            .is_some_and(|word| word.starts_with('-'))
-    {
-        return call.stable_address();
-    }
-    call.target()
-        .trim_start_matches("https://")
-        .trim_start_matches("http://")
-        .to_owned()
+    Some(catalog.redactor().line(&server, MAX_LABEL_CHARS))
 }
