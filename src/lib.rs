@@ -63,6 +63,8 @@ mod publish;
 #[cfg(feature = "daemon")]
 mod registry;
 #[cfg(feature = "daemon")]
+mod repeats;
+#[cfg(feature = "daemon")]
 mod schemas;
 #[cfg(feature = "daemon")]
 mod store;

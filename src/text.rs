@@ -157,6 +157,14 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// Lists up to `max` of `names`, and says how many are left out: `a, b and 3 more`.
+pub(crate) fn first_names(names: &[&str], max: usize) -> String {
+    match names.split_at_checked(max) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
 /// The first 32 bits of the SHA-256 of `text`. These hashes are stored, so the function must stay
 /// the same in every release. They are too short to hide a secret or to resist forgery.
 pub(crate) fn short_hash(text: &str) -> u32 {
