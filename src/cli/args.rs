@@ -71,6 +71,7 @@ pub(crate) enum Command {
     #[command(after_long_help = "Examples:
   skillwatch probe                         # every skill in the config
   skillwatch probe -v orders               # one skill, with its output
+  skillwatch probe --tag billing --quiet   # some skills, and only what is wrong
   skillwatch probe -- uvx mcp-server-time  # an MCP server, with no config")]
     Probe(Box<probe::ProbeOptions>),
 
@@ -129,8 +130,10 @@ pub(crate) enum Command {
 
     /// Show the current status of each skill, from the running daemon
     #[command(after_long_help = "Examples:
-  skillwatch status         # every skill, the worst first
-  skillwatch status orders  # one skill in detail")]
+  skillwatch status                           # what needs attention, and the rest in short
+  skillwatch status orders                    # one skill in detail
+  skillwatch status --server crm --all        # every skill of one server
+  skillwatch status --status faulty,degraded  # only these")]
     Status(status::StatusOptions),
 
     /// Show a skill's availability, latency, incidents and drift over time

@@ -3,6 +3,7 @@
 //! This module chooses where the probes run and what the exit code is. `runner` makes the calls,
 //! and `probe_report` and `junit` format the results.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,17 +17,30 @@ use super::adhoc::{self, AdhocOptions};
 use super::assume_reads::{self, OfferedReads};
 use super::config_file::ConfigFile;
 use super::exit::Exit;
+use super::list_options::ListOptions;
+use super::probe_report::ProbeReport;
 use super::runner::OnDemandRunner;
 use super::style::print_json;
 use super::validate::format_problem;
-use super::{found_configs, junit, probe_report, remote, signals};
+use super::{folding, found_configs, junit, probe_daemon, signals};
 use crate::config::ProblemLevel;
-use crate::control::{ControlRequest, ControlResponse};
 use crate::model::{Outcome, ProbeResult, Verbosity};
-use crate::registry::{ProbeTarget, Registry};
+use crate::registry::{ProbeTarget, Registry, SkillLabels, TypedValues};
 
 const HOW_TO_ASSUME: &str =
     "To call them, use --assume-reads, or give their server or source `assume_reads: true`.";
+/// What `--status` takes: the outcomes, and the statuses that mean the same.
+const STATUS_WORDS: [&str; 9] = [
+    "fail",
+    "drift",
+    "inconclusive",
+    "pass",
+    "skipped",
+    "faulty",
+    "degraded",
+    "normal",
+    "unknown",
+];
 
 #[derive(Args)]
 pub(crate) struct ProbeOptions {
@@ -54,6 +68,8 @@ pub(crate) struct ProbeOptions {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
+    list: ListOptions,
+    #[command(flatten)]
     adhoc: AdhocOptions,
 }
 
@@ -70,10 +86,16 @@ impl ProbeOptions {
     }
 }
 
+/// The results of a run, with the labels of their skills by name.
+struct ProbedSkills {
+    results: Vec<ProbeResult>,
+    labels: HashMap<Arc<str>, SkillLabels>,
+}
+
 /// What probing in this process came to.
 struct LocalRun {
     /// `None` if it stopped before the first probe, to ask about `offered`.
-    results: Option<Vec<ProbeResult>>,
+    probed: Option<ProbedSkills>,
     offered: OfferedReads,
 }
 
@@ -86,15 +108,21 @@ fn parse_params(text: &str) -> Result<Value, String> {
 
 /// Probes the chosen skills and prints the results. If it is interrupted, it prints none.
 pub(crate) async fn run(config: &ConfigFile, options: &ProbeOptions) -> anyhow::Result<Exit> {
+    let statuses = options.list.statuses(&STATUS_WORDS)?;
     if options.daemon {
         let started = Instant::now();
-        return report(&probe_in_daemon(config, options).await?, options, started);
+        return report(
+            &probe_in_daemon(config, options).await?,
+            options,
+            &statuses,
+            started,
+        );
     }
     let mut registry = load_registry(config, options)?;
     let stop = signals::stop_command()?;
     // With a config file, the answer belongs in that, and no later run should wait for one.
     let is_first_look = options.adhoc.has_target() || config.path().is_err();
-    let may_ask = is_first_look && !options.json && found_configs::can_ask();
+    let may_ask = is_first_look && !options.json && !options.list.quiet && found_configs::can_ask();
     let mut has_asked = false;
     loop {
         let started = Instant::now();
@@ -102,9 +130,9 @@ pub(crate) async fn run(config: &ConfigFile, options: &ProbeOptions) -> anyhow::
         else {
             return Ok(Exit::Inconclusive);
         };
-        if let Some(results) = run.results {
-            let exit = report(&results, options, started)?;
-            if !has_asked {
+        if let Some(probed) = run.probed {
+            let exit = report(&probed, options, &statuses, started)?;
+            if !has_asked && !options.list.quiet {
                 run.offered.print(&registry, HOW_TO_ASSUME);
             }
             return Ok(exit);
@@ -127,6 +155,7 @@ async fn probe_registry(
     stop: &CancellationToken,
 ) -> anyhow::Result<Option<LocalRun>> {
     let mut runner = OnDemandRunner::new(registry)?;
+    runner.filter = options.list.label_filter();
     let finished = stop
         .run_until_cancelled(probe_locally(&mut runner, options, may_ask))
         .await;
@@ -134,20 +163,46 @@ async fn probe_registry(
     finished.transpose()
 }
 
+/// What is shown has no effect on the JUnit report or the exit code.
 fn report(
-    results: &[ProbeResult],
+    ProbedSkills { results, labels }: &ProbedSkills,
     options: &ProbeOptions,
+    statuses: &TypedValues,
     started: Instant,
 ) -> anyhow::Result<Exit> {
+    let is_shown = |result: &&ProbeResult| {
+        let outcome = result.outcome;
+        statuses.admits([&*outcome.to_string(), status_word(outcome)])
+            && (folding::needs_attention(outcome) || !options.list.is_attention_only())
+    };
+    let shown: Vec<_> = results.iter().filter(is_shown).collect();
     if options.json {
-        print_json(&json!({"results": results}))?;
+        print_json(&json!({"results": shown}))?;
     } else {
-        probe_report::print(results, options.detail(), started.elapsed());
+        let report = ProbeReport {
+            results,
+            shown,
+            labels,
+            named: &options.skills,
+            list: &options.list,
+            detail: options.detail(),
+        };
+        report.print(started.elapsed());
     }
     if let Some(path) = &options.junit {
         junit::write(path, results.iter().map(junit::TestCase::from))?;
     }
     Ok(exit_for(results))
+}
+
+/// The status that means the same as `outcome`.
+fn status_word(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Fail => "faulty",
+        Outcome::Drift => "degraded",
+        Outcome::Pass => "normal",
+        Outcome::Inconclusive | Outcome::Skipped => "unknown",
+    }
 }
 
 /// Success needs at least one pass, so that CI does not go green when nothing was called.
@@ -165,12 +220,18 @@ fn exit_for(results: &[ProbeResult]) -> Exit {
 async fn probe_in_daemon(
     config: &ConfigFile,
     options: &ProbeOptions,
-) -> anyhow::Result<Vec<ProbeResult>> {
-    let request = ControlRequest::Probe(options.skills.clone(), options.detail());
-    match remote::ask(config, &request).await? {
-        ControlResponse::Probe(results) => Ok(results),
-        _ => Err(remote::unexpected_answer()),
-    }
+) -> anyhow::Result<ProbedSkills> {
+    let filter = options.list.label_filter();
+    let skills = probe_daemon::list_skills(config).await?;
+    let patterns = if filter.is_empty() {
+        options.skills.clone()
+    } else {
+        probe_daemon::choose(skills.iter().collect(), &options.skills, &filter)?
+    };
+    Ok(ProbedSkills {
+        results: probe_daemon::probe(config, &patterns, options.detail()).await?,
+        labels: probe_daemon::labels_of(skills),
+    })
 }
 
 /// Loads the source named on the command line, or else the config file, or else the clients'
@@ -251,7 +312,7 @@ async fn probe_locally(
     let offered = OfferedReads::among(skills.filter(|skill| skill.plan.hold.is_some()));
     if may_ask && !offered.is_empty() {
         return Ok(LocalRun {
-            results: None,
+            probed: None,
             offered,
         });
     }
@@ -261,8 +322,9 @@ async fn probe_locally(
         let result = ProbeResult::new(&target.plan().id, &observation);
         results.push(result.limited_to(options.detail()));
     }
+    let labels = std::mem::take(&mut runner.labels);
     Ok(LocalRun {
-        results: Some(results),
+        probed: Some(ProbedSkills { results, labels }),
         offered,
     })
 }

@@ -8,7 +8,8 @@ use anyhow::{anyhow, bail};
 use super::config_file::ConfigFile;
 use super::exit::Exit;
 use super::style::{self, paint};
-use crate::control::{self, CommandOutcome, ControlRequest, ControlResponse};
+use crate::control::{self, CommandOutcome, ControlRequest, ControlResponse, SkillListItem};
+use crate::registry::LabelFilter;
 
 /// Sends a request to the daemon that runs with this config.
 pub(crate) async fn ask(
@@ -33,6 +34,17 @@ pub(crate) async fn apply(config: &ConfigFile, request: &ControlRequest) -> anyh
         }
     }
     Ok(exit)
+}
+
+/// Fails with a hint if `filter` names a server or a tag that none of the daemon's `skills` has.
+pub(crate) fn check_filter<'a>(
+    filter: &LabelFilter,
+    skills: impl Iterator<Item = &'a SkillListItem> + Clone,
+) -> anyhow::Result<()> {
+    let servers = skills.clone().filter_map(|listed| listed.server.as_deref());
+    let tags = skills.flat_map(|listed| &listed.tags).map(String::as_str);
+    let checked = filter.servers.check(servers).and(filter.tags.check(tags));
+    checked.map_err(|why| anyhow!(why))
 }
 
 /// The error for an answer of the wrong kind for its request.

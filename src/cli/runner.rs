@@ -22,11 +22,15 @@ use crate::probe::{
     CallBudget, MAX_FURTHER_ROUNDS, ProbeRequest, Prober, SharedLearnedState, SiblingSkills,
 };
 use crate::publish::connection;
-use crate::registry::{ProbeTarget, Registry};
+use crate::registry::{LabelFilter, ProbeTarget, Registry, SkillLabels};
 
 /// Probes skills on demand. Call [`Self::discover`] first, and [`Self::close`] at the end.
 pub(crate) struct OnDemandRunner<'a> {
     registry: &'a Registry,
+    /// Narrows what [`Self::discover`] finds.
+    pub filter: LabelFilter,
+    /// The labels of what it found, by name.
+    pub labels: HashMap<Arc<str>, SkillLabels>,
     prober: Prober,
     /// What the probes so far have taught about each skill, such as parameters that work.
     learned: HashMap<String, SharedLearnedState>,
@@ -50,6 +54,8 @@ impl<'a> OnDemandRunner<'a> {
         progress.enable_steady_tick(Duration::from_millis(100));
         Ok(Self {
             registry,
+            filter: LabelFilter::default(),
+            labels: HashMap::new(),
             prober: registry.prober(&Prober::new(CallBudget::default())),
             learned: HashMap::new(),
             step_skills: HashMap::new(),
@@ -68,8 +74,9 @@ impl<'a> OnDemandRunner<'a> {
     ) -> Result<Vec<ProbeTarget>, String> {
         let found = self
             .registry
-            .discover_targets(&self.prober, patterns)
+            .discover_filtered(&self.prober, patterns, &self.filter)
             .await?;
+        self.labels = found.labels;
         for warning in found.warnings {
             if self.warnings.insert(warning.clone()) {
                 let label = paint(style::WARNING, "warning:");

@@ -22,6 +22,8 @@ pub(crate) const STRONG: Style = Style::new().bold();
 
 /// A table's last column is never wrapped narrower than this, however small the terminal is.
 const MIN_LAST_COLUMN_CHARS: u16 = 30;
+/// With less room than this beside the other columns, the last is easier to read below them.
+const MIN_ROOM_BESIDE_CHARS: usize = 40;
 
 /// Wraps `text` in the escape codes of `style`.
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
@@ -147,6 +149,13 @@ pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    layout(headings, rows).trim_fmt()
+}
+
+fn layout<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Table {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -166,6 +175,61 @@ pub(crate) fn table<const N: usize>(
         if headings[index].starts_with('>') {
             column.set_cell_alignment(CellAlignment::Right);
         }
+    }
+    table
+}
+
+/// Like [`table`], but if the terminal leaves too little room for the last column, each of its cells
+/// goes below its row. The other cells must be of one line.
+pub(crate) fn fitted_table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    let Some(width) = Table::new().width().map(usize::from) else {
+        return table(headings, rows);
+    };
+    let last_cells: Vec<_> = rows
+        .iter_mut()
+        .map(|row| std::mem::take(&mut row[N - 1]))
+        .collect();
+    let mut other_headings = headings;
+    other_headings[N - 1] = "";
+    let mut others = layout(other_headings, rows.iter().cloned());
+    let other_widths = others.column_max_content_widths().into_iter().take(N - 1);
+    let used: usize = other_widths.map(|chars| usize::from(chars) + 2).sum();
+    if used + MIN_ROOM_BESIDE_CHARS <= width {
+        for (row, cell) in rows.iter_mut().zip(last_cells) {
+            row[N - 1] = cell;
+        }
+        return table(headings, rows);
+    }
+
+    let mut lines = Vec::new();
+    if used <= width + 2 {
+        others.set_content_arrangement(ContentArrangement::Disabled);
+        lines.extend(others.lines().map(|line| line.trim_end().to_owned()));
+    } else {
+        // To align the columns would make every row as long as that of the longest name.
+        if others.header().is_some() {
+            let names = other_headings.map(|heading| heading.trim_start_matches('>'));
+            lines.push(paint(FAINT, names.join("  ").trim_end()));
+        }
+        lines.extend(rows.iter().map(|row| row.join("  ").trim_end().to_owned()));
+    }
+    for (line, cell) in lines.iter_mut().rev().zip(last_cells.iter().rev()) {
+        if !cell.is_empty() {
+            *line += &format!("\n{}", table(["", ""], [["  ".to_owned(), cell.clone()]]));
+        }
+    }
+    lines.join("\n")
+}
+
+/// Indents a text by two spaces, and wraps it to fit a terminal.
+pub(crate) fn indented_paragraph(text: &str) -> String {
+    let mut table = layout([""], [[text.to_owned()]]);
+    for column in table.column_iter_mut() {
+        column.set_padding((2, 0));
     }
     table.trim_fmt()
 }

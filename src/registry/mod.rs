@@ -37,7 +37,8 @@ use std::sync::Arc;
 
 use crate::check::Redactor;
 use crate::config::{
-    LocatedManifest, ParseContext, Problems, Settings, SkillBuilder, SkillSource, SourceOrigin,
+    LocatedManifest, ParseContext, ProblemLevel, Problems, Settings, SkillBuilder, SkillSource,
+    SourceOrigin,
 };
 use crate::drift::LockFile;
 use crate::model::{RoutingCase, Secrets, Skill};
@@ -46,7 +47,9 @@ use crate::transport::functions::FunctionLink;
 pub(crate) use imports::WatchedFiles;
 
 pub(crate) use known::KnownTools;
-pub(crate) use labels::{call_target, server_of};
+pub(crate) use labels::{
+    LabelFilter, MAX_LABEL_CHARS, SkillLabels, TypedValues, call_target, server_of,
+};
 pub(crate) use listing::{fetch_listing, read_local_listing};
 pub(crate) use load::load_settings;
 pub(crate) use problems::{InvalidConfig, RedactedProblems, redact_problems};
@@ -95,6 +98,20 @@ struct McpProbe {
 }
 
 impl Registry {
+    /// Logs each variable that is not set, unless `previous` had that problem too.
+    pub(crate) fn log_unset_variables(&self, previous: Option<&Self>) {
+        let earlier = previous
+            .iter()
+            .flat_map(|it| it.problems.at_level(ProblemLevel::Unset));
+        // An edit elsewhere in a file moves its lines.
+        let logged: HashSet<_> = earlier.map(|it| (&it.place.file, &it.message)).collect();
+        for problem in self.problems.at_level(ProblemLevel::Unset) {
+            if !logged.contains(&(&problem.place.file, &problem.message)) {
+                tracing::warn!("{problem}");
+            }
+        }
+    }
+
     /// Fails if any file has an error. A variable that is not set is no error, because it affects
     /// only the skills that use it.
     pub(crate) fn into_valid(self) -> Result<Self, InvalidConfig> {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{KnownTools, Registry, fetch_listing, select_skills};
-use crate::config::SkillSource;
+use super::{KnownTools, LabelFilter, Registry, SkillLabels, fetch_listing, select_skills};
+use crate::config::{SkillSource, SourceOrigin};
 use crate::model::{
     Duration, Failure, Listing, Observation, Plan, PlanRole, Skill, Timestamp, Verdict,
 };
@@ -29,6 +29,8 @@ pub(crate) enum ProbeTarget {
 #[derive(Default)]
 pub(crate) struct DiscoveredTargets {
     pub targets: Vec<ProbeTarget>,
+    /// The labels of the targets, by id.
+    pub labels: HashMap<Arc<str>, SkillLabels>,
     /// A sentence for each announced function that is refused.
     pub warnings: Vec<String>,
 }
@@ -36,7 +38,7 @@ pub(crate) struct DiscoveredTargets {
 /// The targets of one source, and the listing that they come from.
 struct SourceTargets<'a> {
     source: &'a SkillSource,
-    targets: Vec<ProbeTarget>,
+    targets: Vec<(ProbeTarget, SkillLabels)>,
     listing: Option<Arc<Listing>>,
 }
 
@@ -66,23 +68,50 @@ impl Registry {
         prober: &Prober,
         patterns: &[String],
     ) -> Result<DiscoveredTargets, String> {
+        self.discover_filtered(prober, patterns, &LabelFilter::default())
+            .await
+    }
+
+    /// The same, for only the targets that `filter` chooses. Fails if it names a server or a tag
+    /// that does not exist, or chooses nothing.
+    pub(crate) async fn discover_filtered(
+        &self,
+        prober: &Prober,
+        patterns: &[String],
+        filter: &LabelFilter,
+    ) -> Result<DiscoveredTargets, String> {
+        let mut targets = HashMap::new();
+        let mut labels = HashMap::new();
+        for skill in self.skills.iter() {
+            let id = &skill.plan.id;
+            targets.insert(id.clone(), ProbeTarget::Skill(skill.clone(), None));
+            labels.insert(id.clone(), SkillLabels::of(skill, &self.redactor));
+        }
+        let hosts = labels.values().filter_map(|it| it.server.as_deref());
+        let source_names = self.sources.iter().map(|source| &*source.name);
+        filter.servers.check(source_names.chain(hosts))?;
+
         let listings = self
             .sources
             .iter()
+            .filter(|source| self.may_pass_filter(source, filter))
             .filter(|source| self.is_source_needed(source, patterns))
             .map(|source| self.targets_of(source, prober));
         let (functions, others): (Vec<_>, Vec<_>) =
             (join_all(listings).await.into_iter()).partition(|it| it.source.is_for_functions());
 
-        let mut targets = HashMap::new();
-        for skill in self.skills.iter() {
-            targets.insert(
-                skill.plan.id.clone(),
-                ProbeTarget::Skill(skill.clone(), None),
-            );
+        // A source that could not be listed may have chosen skills, so its failure is not left out.
+        let mut unlisted = Vec::new();
+        for found in others
+            .iter()
+            .chain(&functions)
+            .filter(|it| it.listing.is_none())
+        {
+            unlisted.push(found.source);
         }
         // If two sources list one name, the first source wins, so it is inserted last.
-        for target in others.into_iter().rev().flat_map(|it| it.targets) {
+        for (target, its_labels) in others.into_iter().rev().flat_map(|it| it.targets) {
+            labels.insert(target.plan().id.clone(), its_labels);
             targets.insert(target.plan().id.clone(), target);
         }
         // A function gets only a name that no other source has.
@@ -94,28 +123,69 @@ impl Registry {
             } else {
                 unlisted_functions = Some(found.source.listing_id().into());
             }
-            for target in found.targets {
+            for (target, its_labels) in found.targets {
+                labels.entry(target.plan().id.clone()).or_insert(its_labels);
                 targets.entry(target.plan().id.clone()).or_insert(target);
             }
         }
         self.add_orphaned_pins(&mut targets);
 
+        if !unlisted.iter().any(|source| can_list_tags(source)) {
+            let configured = self
+                .sources
+                .iter()
+                .flat_map(|source| self.configured_tags(source));
+            let listed = labels.values().flat_map(|it| &it.tags);
+            filter
+                .tags
+                .check(configured.chain(listed).map(String::as_str))?;
+        }
+        let is_chosen = |id: &Arc<str>| match labels.get(id) {
+            Some(its) => {
+                filter.admits(its.server.as_deref(), &its.tags)
+                    || unlisted.iter().any(|source| source.listing_id() == **id)
+            }
+            None => filter.is_empty(),
+        };
+
         let plans = targets.values().map(ProbeTarget::plan).collect();
         let selected_ids: Vec<_> = match select_skills(plans, patterns) {
             Ok(plans) => plans.into_iter().map(|plan| plan.id.clone()).collect(),
+            Err(why) if !filter.is_empty() && unlisted_functions.is_none() => {
+                return Err(format!("of the servers and tags given, {why}"));
+            }
             // The name may be a function's, and the user needs to know why those were not listed.
             Err(why) => vec![unlisted_functions.ok_or(why)?],
         };
         let mut selected = Vec::new();
-        for id in &selected_ids {
+        for id in selected_ids.iter().filter(|id| is_chosen(id)) {
             if let Some(target) = targets.remove(id) {
                 selected.push(target);
             }
         }
+        if selected.is_empty() && !filter.is_empty() {
+            return Err(LabelFilter::NO_MATCH.into());
+        }
         Ok(DiscoveredTargets {
             targets: selected,
+            labels,
             warnings,
         })
+    }
+
+    /// Whether `filter` could choose a skill of `source`.
+    fn may_pass_filter(&self, source: &SkillSource, filter: &LabelFilter) -> bool {
+        let tags = self.configured_tags(source).map(String::as_str);
+        filter.servers.admits([&*source.name])
+            && (can_list_tags(source) || filter.tags.admits(tags))
+    }
+
+    /// Every tag that the user's files give to a skill of `source`.
+    fn configured_tags<'a>(&'a self, source: &'a SkillSource) -> impl Iterator<Item = &'a String> {
+        let probes = self.mcp_probes_of(source).map(|probe| &probe.definition);
+        let own = source.tools.values().chain(probes).map(|it| &it.manifest);
+        own.chain([&source.defaults, &self.settings.defaults])
+            .flat_map(|manifest| &manifest.tags)
     }
 
     /// Whether `patterns` could select a skill that needs the listing of `source`.
@@ -171,16 +241,24 @@ impl Registry {
         let has_no_functions =
             source.is_for_functions() && (known.is_none() || built.skills.is_empty());
         if has_no_functions || built.listing.role == (PlanRole::Listing { is_published: true }) {
-            targets.push(ProbeTarget::KnownResult(
-                built.listing,
-                fetched.observation.clone(),
-            ));
+            let labels = SkillLabels {
+                place: format!("server {}", source.name),
+                server: Some(source.name.clone()),
+                tags: source.defaults.tags.clone(),
+                depends_on: Vec::new(),
+            };
+            let target = ProbeTarget::KnownResult(built.listing, fetched.observation.clone());
+            targets.push((target, labels));
         }
         for skill in built.skills {
+            let labels = SkillLabels::of(&skill, &self.redactor);
             let hold = skill.plan.hold.as_ref();
             let awaits_listing = hold.is_some_and(|hold| hold.reason == Reason::Pending);
             if !awaits_listing {
-                targets.push(ProbeTarget::Skill(skill, Some(built.siblings.clone())));
+                targets.push((
+                    ProbeTarget::Skill(skill, Some(built.siblings.clone())),
+                    labels,
+                ));
                 continue;
             }
             let observation = match fetched.observation.verdict {
@@ -190,7 +268,10 @@ impl Registry {
                 }
                 _ => fetched.observation.clone(),
             };
-            targets.push(ProbeTarget::KnownResult(skill.plan.clone(), observation));
+            targets.push((
+                ProbeTarget::KnownResult(skill.plan.clone(), observation),
+                labels,
+            ));
         }
         SourceTargets {
             source,
@@ -198,4 +279,12 @@ impl Registry {
             listing: fetched.listing,
         }
     }
+}
+
+/// Whether the list of `source` can give its skills tags. Reading such a list starts no server.
+fn can_list_tags(source: &SkillSource) -> bool {
+    matches!(
+        source.origin,
+        Ok(SourceOrigin::Registry { .. } | SourceOrigin::Functions)
+    )
 }

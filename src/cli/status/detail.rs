@@ -42,6 +42,13 @@ fn fact_rows(report: &SkillReport) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     let mut add = |label: &str, value: String| rows.push([paint(style::FAINT, label), value]);
 
+    if let Some(cause) = report
+        .cause
+        .as_ref()
+        .filter(|_| record.status >= Status::Degraded)
+    {
+        add("cause", cause.label.clone());
+    }
     if let Some(score) = explain_score(record) {
         add("score", score);
     }

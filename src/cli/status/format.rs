@@ -5,11 +5,26 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use crate::cli::style::{self, paint};
+use crate::model::Outcome;
 use crate::text;
-use crate::wire::{Advice, Gray};
+use crate::wire::{Advice, Gray, Reason, Record, Status};
 
 /// The headings for [`gray_row`].
 pub(crate) const GRAY_HEADINGS: [&str; 4] = ["GRAY VERSION", ">TRAFFIC", "VERDICT", "EVIDENCE"];
+
+/// The outcome of a probe that means the same as the status in `record`. A skill that should be
+/// probed and is not needs attention, unlike one that is left alone on purpose.
+pub(crate) fn as_outcome(record: &Record) -> Outcome {
+    match (record.status, record.reason) {
+        (Status::Faulty, _) => Outcome::Fail,
+        (Status::Degraded, _) => Outcome::Drift,
+        (Status::Normal, _) => Outcome::Pass,
+        (_, Some(Reason::Stale | Reason::Inconclusive | Reason::NeedsLogin)) => {
+            Outcome::Inconclusive
+        }
+        (Status::Unknown, _) => Outcome::Skipped,
+    }
+}
 
 /// The time that has passed since `since`, in whole seconds and at least one.
 pub(crate) fn age(since: DateTime<Utc>) -> String {

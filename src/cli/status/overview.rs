@@ -1,62 +1,108 @@
-//! The output of `skillwatch status` with no skill named: every skill, and then the daemon itself.
-
-use std::cmp::Reverse;
+//! The output of `skillwatch status` with no skill named: the skills, and then the daemon itself.
 
 use anstream::println;
 
-use super::format::{GRAY_HEADINGS, age, gray_row, percent};
+use super::format::{GRAY_HEADINGS, age, as_outcome, gray_row, percent};
+use crate::cli::folding::{self, MAX_UNFOLDED_SKILLS, SkillRow};
+use crate::cli::list_options::ListOptions;
 use crate::cli::silence;
 use crate::cli::style::{self, or_dash, paint};
 use crate::control::{DaemonReport, Overview, SkillListItem};
 use crate::fleet::FleetMember;
 use crate::text::{self, count, one_line};
-use crate::wire::{Lifecycle, Record, Status};
+use crate::wire::{Lifecycle, Status};
 
 const MAX_NODE_NAME_CHARS: usize = 60;
+/// A folded list has this many entries of the watch list.
+const MAX_CONCERNS_SHOWN: usize = 10;
 
-/// Prints the skills, what mutes their alerts, and the daemon's own state and warnings.
-pub(crate) fn print(overview: &Overview) {
-    if overview.skills.is_empty() {
-        println!("No skills are watched. Add a probe file or a server, and reload the daemon.");
-    } else {
-        print_skills(&overview.skills);
+/// Prints the skills, what mutes their alerts, and the daemon's own state and warnings. `chosen` has
+/// the status of each skill that the totals count, and is `None` if the daemon watches nothing.
+pub(crate) fn print(overview: &Overview, chosen: Option<&[Status]>, list: &ListOptions) {
+    match chosen {
+        None => {
+            println!("No skills are watched. Add a probe file or a server, and reload the daemon.")
+        }
+        Some(_) if !overview.skills.is_empty() => print_skills(&overview.skills, list),
+        Some(_) if list.quiet => {}
+        Some(_) => println!("No skill matches.\n"),
     }
-    print_daemon(&overview.daemon);
+    if !list.quiet {
+        if let Some(statuses @ [_, ..]) = chosen {
+            let mut totals = style::count_each(statuses);
+            totals.reverse();
+            println!("{}: {}", count(statuses.len(), "skill"), totals.join(", "));
+        }
+        print_daemon(&overview.daemon);
+    }
     print_warnings(&overview.daemon);
 }
 
-/// The table of skills, in the order faulty, degraded, normal, unknown.
+/// The table of skills, with the worst first.
 pub(crate) fn skill_table(skills: &[SkillListItem]) -> String {
-    let mut records: Vec<_> = skills.iter().map(|listed| &listed.record).collect();
-    // Normal and unknown tie on the first key, and the second puts normal first.
-    records.sort_by_key(|record| (Reverse(record.status.max(Status::Unknown)), record.status));
     let headings = [
         "STATUS", "SKILL", ">SCORE", ">PASSED", ">MEDIAN", ">FOR", "SEEN", "WHY",
     ];
-    style::table(headings, records.into_iter().map(skill_row))
+    style::fitted_table(headings, sorted_rows(skills).into_iter().map(table_row))
 }
 
-fn skill_row(record: &Record) -> [String; 8] {
+fn sorted_rows(skills: &[SkillListItem]) -> Vec<SkillRow<'_, SkillListItem>> {
+    let mut rows = Vec::new();
+    for listed in skills {
+        let record = &listed.record;
+        rows.push(SkillRow {
+            item: listed,
+            skill: &record.skill,
+            server: listed.server.as_deref(),
+            outcome: as_outcome(record),
+            badge: style::status(record.status),
+            time: age(record.since),
+            why: style::why(record.reason, &record.message),
+            cause: listed.cause.clone(),
+            is_dependent: !listed.depends_on.is_empty(),
+        });
+    }
+    folding::sort_by_cause(&mut rows);
+    rows
+}
+
+fn table_row(row: SkillRow<SkillListItem>) -> [String; 8] {
+    let record = &row.item.record;
     let name = if record.lifecycle == Lifecycle::Deprecated {
         format!("{} {}", record.skill, paint(style::FAINT, "deprecated"))
     } else {
         record.skill.clone()
     };
     [
-        style::status(record.status),
+        row.badge,
         name,
         or_dash(record.score),
         or_dash(record.metrics.success_rate.map(percent)),
         or_dash(record.metrics.latency_p50_ms.map(text::millis)),
-        age(record.since),
+        row.time,
         style::seen(record.seen),
-        style::why(record.reason, &record.message),
+        row.why,
     ]
 }
 
-fn print_skills(skills: &[SkillListItem]) {
-    println!("{}\n", skill_table(skills));
+fn print_skills(skills: &[SkillListItem], list: &ListOptions) {
+    if list.is_unfolded() || skills.len() <= MAX_UNFOLDED_SKILLS {
+        println!("{}\n", skill_table(skills));
+        if !list.quiet {
+            print_concerns(skills, usize::MAX);
+        }
+        return;
+    }
+    let rows = sorted_rows(skills);
+    folding::print_causes(&rows, |_| None);
+    if !list.quiet {
+        print_concerns(skills, MAX_CONCERNS_SHOWN);
+        folding::print_rest(&rows);
+    }
+}
 
+/// Prints the gray versions, and up to `max` entries of the watch list.
+fn print_concerns(skills: &[SkillListItem], max: usize) {
     let mut gray_rows = Vec::new();
     let mut watch_list_rows = Vec::new();
     for SkillListItem { record, .. } in skills {
@@ -72,12 +118,17 @@ fn print_skills(skills: &[SkillListItem]) {
         println!("{}\n", style::table(GRAY_HEADINGS, gray_rows));
     }
     if !watch_list_rows.is_empty() {
-        println!("{}\n", style::table(["WATCH LIST", "WHY"], watch_list_rows));
+        let omitted = watch_list_rows.len().saturating_sub(max);
+        watch_list_rows.truncate(max);
+        println!(
+            "{}",
+            style::fitted_table(["WATCH LIST", "WHY"], watch_list_rows)
+        );
+        if omitted > 0 {
+            println!("and {omitted} more");
+        }
+        println!();
     }
-
-    let mut totals = style::count_each(skills.iter().map(|listed| listed.record.status));
-    totals.reverse();
-    println!("{}: {}", count(skills.len(), "skill"), totals.join(", "));
 }
 
 fn print_daemon(daemon: &DaemonReport) {

@@ -11,10 +11,9 @@ use crate::fleet::Fleet;
 use crate::model::{Duration, Timestamp};
 use crate::node::SkillSnapshot;
 use crate::node::catalog::{Catalog, CatalogEntry};
-use crate::registry::{call_target, server_of};
+use crate::registry::{MAX_LABEL_CHARS, call_target, server_of};
 
 const MAX_PROBES_SHOWN: usize = 20;
-const MAX_LABEL_CHARS: usize = 500;
 /// How long a skill must stay well before a new fault counts as unrelated to its last. It is
 /// shorter for a skill that is probed more often than once a minute.
 const STEADY_PERIOD: Duration = Duration::from_mins(30);
