@@ -29,6 +29,9 @@ impl NotificationRenderer {
             Some(zone) => zone.0,
             None => machine_time_zone().unwrap_or(Tz::UTC),
         };
+        if self.user_templates != alerts.own_templates {
+            self.template_errors.clear();
+        }
         self.user_templates.clone_from(&alerts.own_templates);
     }
 }

@@ -61,6 +61,7 @@ pub(crate) struct Crashed(&'static str);
 pub(crate) async fn run(config: &Path, stop: CancellationToken) -> anyhow::Result<()> {
     let hangups = signal(SignalKind::hangup())?;
     let registry = reload::load(config.to_owned(), Arc::default()).await?;
+    registry.log_unset_variables(None);
     let state_dir = registry.settings.state_dir()?;
     let (store, stored, mut writer) = Store::open(&state_dir)?;
     let serve = async {

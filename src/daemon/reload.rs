@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 use super::alerts::AlertDelivery;
 use super::probes::ProbeRunner;
 use super::{Daemon, notify_systemd};
-use crate::config::{ProblemLevel, Settings};
+use crate::config::Settings;
 use crate::node::NodeConfig;
 use crate::registry::{FileSnapshot, InvalidConfig, Registry};
 
@@ -27,11 +27,7 @@ pub(super) enum LoadedConfig {
 /// Reads all the files on another thread. Fails if there is a mistake in any.
 pub(super) async fn load(config: PathBuf, previous: Arc<FileSnapshot>) -> anyhow::Result<Registry> {
     let load = move || Registry::load_after(&config, &previous).into_valid();
-    let registry = tokio::task::spawn_blocking(load).await??;
-    for problem in registry.problems.at_level(ProblemLevel::Unset) {
-        tracing::warn!("{problem}");
-    }
-    Ok(registry)
+    Ok(tokio::task::spawn_blocking(load).await??)
 }
 
 /// Moves the parts that do I/O over to `registry`, and gives what the node needs to follow.
@@ -106,6 +102,7 @@ impl Daemon {
 
     async fn reload(&mut self, registry: Registry) {
         let is_nats_outdated = self.nats.is_outdated_by(&registry.settings.nats);
+        registry.log_unset_variables(Some(&self.registry));
         for topic in ["reload", "imports", "rotation", "secret file"] {
             self.node.set_problem(topic, None);
         }
@@ -117,7 +114,9 @@ impl Daemon {
         // A private server is never replaced: if the new one failed to start, none would be left.
         let is_private = registry.settings.nats.is_private();
         if needs_restart(&self.registry.settings, &registry.settings)
-            || (is_nats_outdated && is_private)
+            || (is_nats_outdated
+                && is_private
+                && self.registry.settings.nats != registry.settings.nats)
         {
             tracing::warn!(
                 "a change of `state_dir`, `listen`, `node` or the private NATS server takes effect \
@@ -161,12 +160,10 @@ impl Daemon {
         for mistake in &mistakes {
             tracing::error!("{mistake}");
         }
-        let first = &mistakes[0];
-        let problem =
-            format!("the reload was refused, and the running skills are untouched: {first}");
-        // It is cleared first, so that each refusal is logged.
-        self.node.set_problem("reload", None);
-        self.node.set_problem("reload", Some(problem));
+        let refusal = "the reload was refused, and the running skills are untouched";
+        tracing::warn!("{refusal}");
+        self.node
+            .set_logged_problem("reload", format!("{refusal}: {}", mistakes[0]));
         notify_systemd(&[
             NotifyState::Ready,
             NotifyState::Status("the last reload was refused; see the log"),

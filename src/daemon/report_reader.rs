@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::report_buffer::{ReportBuffer, Trust};
 use crate::config::Settings;
 use crate::publish::{PrivateServer, connection};
+use crate::repeats::RepeatFilter;
 
 /// Small, so that one turn of the connection reads little more than the subscription can hold.
 const READ_BUFFER_BYTES: u16 = 8192;
@@ -90,10 +91,13 @@ async fn connect_options(
     settings: &Settings,
     buffer: Arc<ReportBuffer>,
 ) -> anyhow::Result<ConnectOptions> {
+    let errors = RepeatFilter::default();
     let on_event = move |event| {
         match event {
             Event::SlowConsumer(_) => buffer.count_dropped(),
-            Event::ServerError(error) => tracing::warn!("routers' reports may not arrive: {error}"),
+            Event::ServerError(error) if errors.is_new(&error.to_string()) => {
+                tracing::warn!("routers' reports may not arrive: {error}")
+            }
             _ => {}
         }
         std::future::ready(())

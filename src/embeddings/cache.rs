@@ -4,12 +4,14 @@
 //! same without it, so failures are only logged.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use sha2::{Digest, Sha256};
 
 use crate::disk;
+use crate::repeats::RepeatFilter;
 use crate::search::Vector;
 use crate::store::is_corruption;
 
@@ -24,12 +26,14 @@ pub(super) struct VectorCache {
     path: Option<PathBuf>,
     /// Has hashed the model's id, and is continued with each text.
     hasher: Sha256,
+    errors: Arc<RepeatFilter>,
 }
 
 impl VectorCache {
     pub(super) fn new(folder: Option<&Path>, model_id: &str) -> Self {
         Self {
             path: folder.map(|folder| folder.join(FILE_NAME)),
+            errors: Arc::default(),
             hasher: Sha256::new_with_prefix(format!("{model_id}\n")),
         }
     }
@@ -79,10 +83,13 @@ impl VectorCache {
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
         let path = self.path.clone()?;
+        let errors = self.errors.clone();
         let task = tokio::task::spawn_blocking(move || {
             let result = open(&path).and_then(|mut database| Ok(work(&mut database)?));
             result.inspect_err(|error| {
-                tracing::warn!("cannot keep embeddings in {}: {error}", path.display());
+                if errors.is_new(&error.to_string()) {
+                    tracing::warn!("cannot keep embeddings in {}: {error}", path.display());
+                }
                 if is_corruption(error) {
                     let _ = std::fs::remove_file(&path);
                 }

@@ -4,18 +4,23 @@
 //! config. Entries that plainly lead back are left out. One that does so through a wrapper is caught
 //! by a variable that each server's process inherits.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::bail;
 use url::{Host, Url};
 
 use crate::config::{McpEndpoint, SourceOrigin};
 use crate::registry::Registry;
+use crate::sync::lock;
 
 /// Set for every server that a gateway starts.
 const NESTING_VARIABLE: &str = "SKILLWATCH_IN_GATEWAY";
+
+/// The servers that were logged as being this gateway, which every reload finds again.
+static LOGGED_LOOPS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Fails if a gateway has started this process.
 pub(super) fn check_not_nested() -> anyhow::Result<()> {
@@ -43,7 +48,7 @@ pub(super) fn without_loops(mut registry: Registry, own_address: Option<SocketAd
             Ok(SourceOrigin::Server(McpEndpoint::Http(call))) => is_own(&call.url),
             _ => false,
         };
-        if is_loop {
+        if is_loop && lock(&LOGGED_LOOPS).insert(source.name.clone()) {
             tracing::info!("`{}` is the gateway itself, and is left out", source.name);
         }
         !is_loop

@@ -56,7 +56,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     loops::check_not_nested()?;
     let hangups = signal(SignalKind::hangup())?;
-    let registry = reload::checked(load(None))?;
+    let registry = reload::checked(load(None), None)?;
 
     let mut http = None;
     let mut own_address = None;

@@ -11,7 +11,6 @@ use tokio::signal::unix::Signal;
 use super::loops::without_loops;
 use super::tools::{ServedConfig, Tools};
 use super::upstream::Upstreams;
-use crate::config::ProblemLevel;
 use crate::drift::LockFile;
 use crate::probe::{CallBudget, Prober};
 use crate::registry::{FileSnapshot, Registry, SecretTexts, WatchedFiles};
@@ -22,11 +21,9 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) type ConfigLoader = Box<dyn Fn(Option<&FileSnapshot>) -> Registry + Send>;
 
 /// `registry`, if a gateway can run on it.
-pub(super) fn checked(registry: Registry) -> anyhow::Result<Registry> {
+pub(super) fn checked(registry: Registry, previous: Option<&Registry>) -> anyhow::Result<Registry> {
     let registry = registry.into_valid()?;
-    for problem in registry.problems.at_level(ProblemLevel::Unset) {
-        tracing::warn!("{problem}");
-    }
+    registry.log_unset_variables(previous);
     // Serving with half of a `hide` or a `confirm` would not be safe. Only HTTP needs the token.
     let settings = &registry.settings;
     let unset_token = settings.unset_in("gateway.token").count();
@@ -113,7 +110,10 @@ impl Reloader {
     }
 
     fn load_everything(&self) -> anyhow::Result<Registry> {
-        let loaded = checked((self.load)(Some(&self.registry.snapshot)))?;
+        let loaded = checked(
+            (self.load)(Some(&self.registry.snapshot)),
+            Some(&self.registry),
+        )?;
         Ok(loaded.check_can_replace(&self.registry)?)
     }
 

@@ -17,6 +17,7 @@ mod accept;
 mod alerting;
 mod catalog;
 mod causes;
+mod change_log;
 mod contracts;
 mod effect;
 mod listings;
@@ -40,6 +41,7 @@ pub(crate) use accept::CommandOutcome;
 use alerting::{Alerting, SkillView};
 pub(crate) use alerting::{DowntimeQuery, OutboxStatus};
 use catalog::Catalog;
+use change_log::ChangeLog;
 use effect::EffectQueue;
 pub(crate) use effect::{FeedEvent, NodeEffect};
 use membership::MembershipTracker;
@@ -87,6 +89,7 @@ pub(crate) struct Node {
     problems: OwnProblems,
     /// The broken skills that depend on others, each with the cause that the feed last got.
     dependent_causes: HashMap<String, Option<Cause>>,
+    change_log: ChangeLog,
     stalls: StallDetector,
     uptime: Uptime,
 
@@ -162,6 +165,7 @@ impl Node {
             probes: ProbeTracker::default(),
             problems: OwnProblems::default(),
             dependent_causes: HashMap::new(),
+            change_log: ChangeLog::default(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
             dormant_states: saved.states,
@@ -230,6 +234,7 @@ impl Node {
         self.record_uptime(now);
         self.process_engine_effects(now);
         self.feed_changed_causes(now);
+        self.change_log.flush();
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting
             .tick(now, skills, &mut self.fleet, &mut self.effects);

@@ -316,6 +316,9 @@ impl Node {
             let has_failed = observation.verdict != Verdict::Pass && !source.is_server();
             let problem = has_failed
                 .then(|| format!("the source {} keeps its last list: {message}", source.name));
+            if !has_failed && self.problems.has(id) {
+                tracing::info!("the source {} can be listed again", source.name);
+            }
             self.problems.set(id, problem);
         }
     }

@@ -23,6 +23,10 @@ impl OwnProblems {
         self.0.insert(topic.to_owned(), problem);
     }
 
+    pub(crate) fn has(&self, topic: &str) -> bool {
+        self.0.contains_key(topic)
+    }
+
     /// Sorted by topic.
     pub(crate) fn messages(&self) -> impl ExactSizeIterator<Item = &String> {
         self.0.values()
@@ -30,6 +34,11 @@ impl OwnProblems {
 }
 
 impl Node {
+    /// Shows a problem in the status that the driver has logged in its own way.
+    pub(crate) fn set_logged_problem(&mut self, topic: &str, problem: String) {
+        self.problems.0.insert(topic.to_owned(), problem);
+    }
+
     /// Sets or clears a problem that the driver has found. It is logged when it begins, and shown
     /// in the status until `topic` is cleared.
     pub(crate) fn set_problem(&mut self, topic: &str, problem: Option<String>) {

@@ -59,6 +59,7 @@ impl Node {
 
     /// Stores every skill that has changed, and the state of alerts.
     pub(crate) fn save_all(&mut self, now: Timestamp) {
+        self.change_log.flush();
         self.save_changed_states(usize::MAX);
         self.save_alerts(now);
     }

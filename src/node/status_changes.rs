@@ -92,7 +92,7 @@ impl Node {
         // The first record after a start is no change: it repeats what was stored.
         let is_change = record.since == record.at && record.previous.is_some();
         if is_change {
-            log_change(&record);
+            self.log_change(&record);
             if record.status >= Status::Degraded {
                 self.probe_dependencies(now, &record.skill);
             }
@@ -169,23 +169,5 @@ fn feed(
         EngineEffect::Drift(drift) => effects.feed(|| FeedEvent::Drift(Box::new(drift.clone()))),
         EngineEffect::Removed(skill) => effects.feed(|| FeedEvent::Removed(skill.to_string())),
         EngineEffect::Concern(..) | EngineEffect::Unwatched(_) => {}
-    }
-}
-
-fn log_change(record: &Record) {
-    let Record {
-        skill,
-        status,
-        message,
-        ..
-    } = record;
-    let previous = record.previous.map(tracing::field::display);
-    let reason = record.reason.map(tracing::field::display);
-    match status {
-        Status::Normal if record.previous == Some(Status::Unknown) => {
-            tracing::debug!(skill, %status, previous, "{skill} is normal")
-        }
-        Status::Normal => tracing::info!(skill, %status, previous, "{skill} is normal again"),
-        _ => tracing::warn!(skill, %status, previous, reason, "{skill} is {status}: {message}"),
     }
 }

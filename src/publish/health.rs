@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::check::Redactor;
+use crate::repeats::RepeatFilter;
 
 const MAX_ADDRESS_CHARS: usize = 200;
 const MAX_ERROR_CHARS: usize = 400;
@@ -18,6 +19,8 @@ struct LinkHealth {
     address: String,
     redactor: Arc<Redactor>,
     state: LinkState,
+    link_errors: RepeatFilter,
+    store_errors: RepeatFilter,
     unreplicated_stream: Option<String>,
 }
 
@@ -57,16 +60,29 @@ impl NatsLink {
         if health.state != LinkState::Publishing {
             tracing::info!("publishing status at {}", health.address);
             health.state = LinkState::Publishing;
+            health.link_errors.clear();
         }
     }
 
-    /// Notes why status does not get through, and logs that unless it repeats the last error.
+    /// Notes why status does not get through, and logs that unless this outage has had it.
     pub(super) fn report_error(&self, error: &str) {
         let mut health = self.lock();
         let error = health.redactor.line(error, MAX_ERROR_CHARS);
-        if !matches!(&health.state, LinkState::Failing(last) if *last == error) {
+        if health.link_errors.is_new(&error) {
             tracing::warn!("NATS at {}: {error}; probes and mail go on", health.address);
-            health.state = LinkState::Failing(error);
+        }
+        health.state = LinkState::Failing(error);
+    }
+
+    /// Notes whether the stream has stored an event, and logs when that changes.
+    pub(super) fn report_event_stored(&self, outcome: Result<(), String>) {
+        let errors = &self.lock().store_errors;
+        match outcome {
+            Ok(()) if errors.clear() => tracing::info!("events are stored again"),
+            Err(error) if errors.is_new(&error) => {
+                tracing::warn!("an event was not stored: {error}")
+            }
+            _ => {}
         }
     }
 

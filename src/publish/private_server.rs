@@ -24,6 +24,7 @@ use crate::client::login;
 use crate::config::NatsSettings;
 use crate::disk::{wait_until_unwritable, why_unwritable};
 use crate::model::CommandCall;
+use crate::repeats::RepeatFilter;
 use crate::text::one_line;
 use crate::transport::process::{ProcessGroup, describe_exit};
 
@@ -204,10 +205,12 @@ impl PrivateServer {
     /// cancelled, it stops the server and returns.
     pub(crate) async fn supervise(self, first: RunningServer, stop: CancellationToken) {
         let mut last_start = Ok(first);
+        let start_errors = RepeatFilter::default();
         let mut backoff = BASE_BACKOFF;
         loop {
             match last_start {
                 Ok(mut server) => {
+                    start_errors.clear();
                     let started = Instant::now();
                     let failure = stop
                         .run_until_cancelled(self.wait_for_failure(&mut server))
@@ -221,7 +224,10 @@ impl PrivateServer {
                         backoff = BASE_BACKOFF;
                     }
                 }
-                Err(error) => tracing::error!("{error:#}"),
+                Err(error) if start_errors.is_new(&format!("{error:#}")) => {
+                    tracing::error!("{error:#}")
+                }
+                Err(_) => {}
             }
             backoff = (backoff * 4).min(MAX_BACKOFF);
             let restart = async {

@@ -350,11 +350,11 @@ impl JetStreamSession {
         }
         for ack in acks {
             match ack.await {
-                Ok(_) => {}
+                Ok(_) => self.link.report_event_stored(Ok(())),
                 // The stream cannot store it, perhaps for lack of disk. Live subscribers have it
                 // all the same, and the buckets must not wait for the stream.
                 Err(error) if error.kind() == PublishErrorKind::Other => {
-                    tracing::warn!("an event was not stored: {error}");
+                    self.link.report_event_stored(Err(error.to_string()));
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -61,6 +61,7 @@ mod secrets;
 mod stores;
 mod support;
 mod systemd;
+mod terminal;
 mod tls;
 mod trial_calls;
 mod verdicts;

@@ -19,6 +19,7 @@ use super::channels::DeliveryChannels;
 use super::error::DeliveryError;
 use crate::alert::message::{OutboxMessage, is_mail_address};
 use crate::model::{self, Timestamp};
+use crate::repeats::RepeatFilter;
 
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -71,6 +72,7 @@ struct ReceiverQueue {
     /// Why the last attempt failed, until one succeeds. Meanwhile the receiver's mail is sent apart
     /// from that of others, so that it cannot make theirs fail.
     error: Option<String>,
+    logged_errors: RepeatFilter,
 }
 
 impl ReceiverQueue {
@@ -349,13 +351,7 @@ impl Outbox {
         // The message has to be on disk before it is sent.
         self.store.synced().await;
         let outcome = channels.send(message, receivers).await;
-        let to = receivers.join(", ");
-        match &outcome {
-            Ok(_) => tracing::info!("alerted {to}: {}", message.subject),
-            Err(error) => tracing::warn!(
-                "an alert to {to} was not delivered, and will be tried again: {error}"
-            ),
-        }
+        self.log_outcome(&attempt, &outcome);
         self.state.send_modify(|state| {
             for receiver in receivers {
                 if let Some(queue) = state.queues.get_mut(receiver) {
@@ -375,6 +371,30 @@ impl Outbox {
                 .busy_destinations
                 .remove(destination(&message.receiver));
         });
+    }
+
+    /// Logs each delivery, and a failure unless it is one more of the same for these receivers.
+    fn log_outcome(&self, attempt: &DeliveryAttempt, outcome: &Result<String, DeliveryError>) {
+        let to = attempt.receivers.join(", ");
+        let state = self.state.borrow();
+        let mut is_new = false;
+        for queue in attempt
+            .receivers
+            .iter()
+            .filter_map(|to| state.queues.get(to))
+        {
+            match outcome {
+                Ok(_) => _ = queue.logged_errors.clear(),
+                Err(error) => is_new |= queue.logged_errors.is_new(&error.message),
+            }
+        }
+        match outcome {
+            Ok(_) => tracing::info!("alerted {to}: {}", attempt.message.subject),
+            Err(error) if is_new => tracing::warn!(
+                "an alert to {to} was not delivered, and will be tried again: {error}"
+            ),
+            Err(error) => tracing::debug!("an alert to {to} is still not delivered: {error}"),
+        }
     }
 
     /// Updates the queue of one of the attempt's receivers.

@@ -7,6 +7,7 @@ mod values;
 mod wording;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono_tz::Tz;
 use minijinja::syntax::SyntaxConfig;
@@ -22,6 +23,7 @@ use super::message::{OutboxMessage, is_mail_address};
 use super::notification::{Downtime, Notification, NotificationItem, NotificationKind};
 use super::skill_alert::{Alert, AlertResolution};
 use crate::model::Timestamp;
+use crate::repeats::RepeatFilter;
 use crate::search::{MissLog, MissingReport};
 use crate::text::one_line;
 use crate::wire::{Change, Concern, ConcernKind, Severity};
@@ -49,6 +51,7 @@ pub(crate) struct NotificationRenderer {
     pub(super) config_path: Option<String>,
     /// The texts that replace built-in templates, by file name.
     pub(super) user_templates: BTreeMap<String, String>,
+    pub(super) template_errors: Arc<RepeatFilter>,
 }
 
 impl NotificationRenderer {
@@ -122,9 +125,10 @@ impl NotificationRenderer {
         if let Some(template) = self.user_templates.get(name) {
             match render_template(name, template, context) {
                 Ok(text) => return text,
-                Err(error) => {
+                Err(error) if self.template_errors.is_new(&format!("{name} {error}")) => {
                     tracing::error!("a template failed, so the built-in one is used: {error}");
                 }
+                Err(_) => {}
             }
         }
         render_template(name, built_in, context).unwrap_or_else(|error| error.to_string())

@@ -81,7 +81,9 @@ impl Drop for AdmittedCall<'_> {
                 let what = decisions::describe_reason(Some(failure.reason));
                 tracing::warn!("the breaker of `{id}` is open, as it {what}");
             }
-            CallFinding::Works if before.is_open() => tracing::info!("`{id}` works again"),
+            CallFinding::Works if before.is_open() && !after.is_open() => {
+                tracing::info!("`{id}` works again")
+            }
             _ => {}
         }
         if before.hides(now) != after.hides(now) {
