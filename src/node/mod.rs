@@ -20,6 +20,7 @@ mod causes;
 mod change_log;
 mod contracts;
 mod effect;
+mod impact;
 mod listings;
 mod membership;
 mod ownership;
@@ -58,7 +59,7 @@ pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
 use crate::alert::Cause;
-use crate::engine::{Engine, SkillState};
+use crate::engine::{Engine, ImpactLedger, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
 use crate::probe::CallCounts;
@@ -92,6 +93,7 @@ pub(crate) struct Node {
     change_log: ChangeLog,
     stalls: StallDetector,
     uptime: Uptime,
+    impact: ImpactLedger,
 
     /// The engine states of skills that are not running here, but may be resumed: those from the
     /// last run, and those of skills that were just lost to another node.
@@ -168,6 +170,7 @@ impl Node {
             change_log: ChangeLog::default(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
+            impact: ImpactLedger::new(now),
             dormant_states: saved.states,
             effects: EffectQueue::default(),
             identity,
@@ -235,6 +238,7 @@ impl Node {
         self.process_engine_effects(now);
         self.feed_changed_causes(now);
         self.change_log.flush();
+        self.tick_impact(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting
             .tick(now, skills, &mut self.fleet, &mut self.effects);
