@@ -40,7 +40,7 @@ pub struct ImpactCounts {
 }
 
 impl ImpactCounts {
-    fn add(&mut self, more: Self) {
+    pub fn add(&mut self, more: Self) {
         self.calls += more.calls;
         self.failed += more.failed;
         self.avoided += more.avoided;
