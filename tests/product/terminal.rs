@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::mcp::{also_configure, odd_server};
+use crate::support::gateway::McpClient;
 use crate::support::*;
 
 /// Thirty tools, of which `t00` writes, and `t07` fails if `is_broken`.
@@ -198,4 +199,29 @@ async fn the_log_says_each_change_once() {
     assert_eq!(log.matches("was not delivered").count(), 1, "{log}");
     assert_eq!(log.matches("NOT_SET_HERE is not set").count(), 1, "{log}");
     assert!(log.matches(" faulty").count() < 15, "{log}");
+}
+
+#[tokio::test]
+async fn status_says_what_agents_met() {
+    let http = Http::start().await;
+    let project = Project::new(json!([
+        http.skill("weather", json!({"fallbacks": ["spare"]})),
+        http.skill("spare", json!({})),
+    ]));
+    project.configure(json!({"gateway": {"tools": "search"}}));
+    http.answer("weather", 500, json!({}));
+    let daemon = project.start().await;
+    daemon.until_is("weather", "faulty").await;
+    let client = McpClient::stdio(&project).await;
+    client.call_found("weather", json!({})).await;
+    let text = until_some("the report", async || {
+        let text = project.run(&["status"]).await.stdout;
+        (text.matches("avoided, 1 failed over").count() == 2).then_some(text)
+    })
+    .await;
+    assert_has(text, "1 router connected (");
+    assert_has(
+        project.run(&["status", "weather"]).await.stdout,
+        "1 failed over, in the last",
+    );
 }

@@ -2,7 +2,7 @@
 
 use anstream::println;
 
-use super::format::{GRAY_HEADINGS, age, gray_row, percent};
+use super::format::{GRAY_HEADINGS, age, describe_impact, gray_row, percent};
 use crate::cli::style::{self, paint};
 use crate::control::SkillReport;
 use crate::store::{EventRow, ProbeRow};
@@ -48,6 +48,14 @@ fn fact_rows(report: &SkillReport) -> Vec<[String; 2]> {
         .filter(|_| record.status >= Status::Degraded)
     {
         add("cause", cause.label.clone());
+    }
+    if let Some(impact) = report.impact
+        && let Some(counts) = describe_impact([impact])
+    {
+        add(
+            "impact",
+            format!("{counts}, in the last {}", age(impact.since)),
+        );
     }
     if let Some(score) = explain_score(record) {
         add("score", score);

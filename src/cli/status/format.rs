@@ -5,6 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use crate::cli::style::{self, paint};
+use crate::engine::Impact;
 use crate::model::Outcome;
 use crate::text;
 use crate::wire::{Advice, Gray, Reason, Record, Status};
@@ -35,6 +36,22 @@ pub(crate) fn age(since: DateTime<Utc>) -> String {
 /// Rounds down to a whole percent, so that only a perfect record reads 100%.
 pub(crate) fn percent(rate: f64) -> String {
     format!("{:.0}%", (rate * 100.0).floor())
+}
+
+/// What became of the real calls for some skills, or `None` if routers have reported none.
+pub(crate) fn describe_impact(impacts: impl IntoIterator<Item = Impact>) -> Option<String> {
+    let mut impacts = impacts.into_iter();
+    let mut total = impacts.next()?.counts;
+    for impact in impacts {
+        total.add(impact.counts);
+    }
+    Some(format!(
+        "{} of {} failed, {} avoided, {} failed over",
+        total.failed,
+        text::count(total.calls as usize, "real call"),
+        total.avoided,
+        total.failed_over
+    ))
 }
 
 /// A table row on how a gray (canary) version compares with the version it would replace.

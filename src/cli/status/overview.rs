@@ -2,7 +2,7 @@
 
 use anstream::println;
 
-use super::format::{GRAY_HEADINGS, age, as_outcome, gray_row, percent};
+use super::format::{GRAY_HEADINGS, age, as_outcome, describe_impact, gray_row, percent};
 use crate::cli::folding::{self, MAX_UNFOLDED_SKILLS, SkillRow};
 use crate::cli::list_options::ListOptions;
 use crate::cli::silence;
@@ -10,9 +10,10 @@ use crate::cli::style::{self, or_dash, paint};
 use crate::control::{DaemonReport, Overview, SkillListItem};
 use crate::fleet::FleetMember;
 use crate::text::{self, count, one_line};
-use crate::wire::{Lifecycle, Status};
+use crate::wire::{Lifecycle, RouterKind, Status};
 
 const MAX_NODE_NAME_CHARS: usize = 60;
+const MAX_ROUTERS_NAMED: usize = 3;
 /// A folded list has this many entries of the watch list.
 const MAX_CONCERNS_SHOWN: usize = 10;
 
@@ -73,6 +74,12 @@ fn table_row(row: SkillRow<SkillListItem>) -> [String; 8] {
     } else {
         record.skill.clone()
     };
+    let mut why = row.why;
+    if record.status >= Status::Degraded
+        && let Some(impact) = describe_impact(row.item.impact)
+    {
+        why += &format!("\n{impact}");
+    }
     [
         row.badge,
         name,
@@ -81,7 +88,7 @@ fn table_row(row: SkillRow<SkillListItem>) -> [String; 8] {
         or_dash(record.metrics.latency_p50_ms.map(text::millis)),
         row.time,
         style::seen(record.seen),
-        row.why,
+        why,
     ]
 }
 
@@ -94,7 +101,9 @@ fn print_skills(skills: &[SkillListItem], list: &ListOptions) {
         return;
     }
     let rows = sorted_rows(skills);
-    folding::print_causes(&rows, |_| None);
+    folding::print_causes(&rows, |group| {
+        describe_impact(group.iter().filter_map(|row| row.item.impact))
+    });
     if !list.quiet {
         print_concerns(skills, MAX_CONCERNS_SHOWN);
         folding::print_rest(&rows);
@@ -132,6 +141,9 @@ fn print_concerns(skills: &[SkillListItem], max: usize) {
 }
 
 fn print_daemon(daemon: &DaemonReport) {
+    if let Some(line) = describe_routers(daemon) {
+        println!("{}", style::table([""], [[line]]));
+    }
     if daemon.open_maintenance > 0 {
         let windows = count(daemon.open_maintenance, "maintenance window");
         println!("Alerts are muted by {windows}.");
@@ -150,6 +162,38 @@ fn print_daemon(daemon: &DaemonReport) {
         let fleet = format!("skills are shared by {}", members.join(", "));
         println!("{}", paint(style::FAINT, fleet));
     }
+}
+
+/// A line on who is connected and how many calls they saved. `None` if there is nothing to say.
+fn describe_routers(daemon: &DaemonReport) -> Option<String> {
+    let saved = daemon.saved;
+    let total = daemon.routers.len() + daemon.more_routers;
+    let mut line = count(total, "router") + " connected";
+    let mut names = Vec::new();
+    for router in daemon.routers.iter().take(MAX_ROUTERS_NAMED) {
+        let name = one_line(&router.name, MAX_NODE_NAME_CHARS);
+        names.push(match router.kind {
+            RouterKind::Gateway if !name.contains("gateway") => format!("gateway {name}"),
+            _ => name,
+        });
+    }
+    if total > names.len() {
+        names.push(format!("{} more", total - names.len()));
+    }
+    if total > 0 {
+        line += &format!(" ({})", names.join(", "));
+    }
+    if saved.avoided + saved.failed_over > 0 {
+        line += &format!(
+            "; calls saved in the last {}: {} avoided, {} failed over",
+            age(saved.since),
+            saved.avoided,
+            saved.failed_over
+        );
+    } else if total == 0 {
+        return None;
+    }
+    Some(line)
 }
 
 /// A node's name, with the number of skills that it probes.
