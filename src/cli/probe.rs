@@ -222,11 +222,16 @@ async fn probe_in_daemon(
     options: &ProbeOptions,
 ) -> anyhow::Result<ProbedSkills> {
     let filter = options.list.label_filter();
-    let skills = probe_daemon::list_skills(config).await?;
+    // JSON is not grouped, so it needs the skills' labels only for a filter.
+    let skills = if options.json && filter.is_empty() {
+        Vec::new()
+    } else {
+        probe_daemon::list_skills(config).await?
+    };
     let patterns = if filter.is_empty() {
         options.skills.clone()
     } else {
-        probe_daemon::choose(skills.iter().collect(), &options.skills, &filter)?
+        probe_daemon::choose(&skills, &options.skills, &filter)?
     };
     Ok(ProbedSkills {
         results: probe_daemon::probe(config, &patterns, options.detail()).await?,

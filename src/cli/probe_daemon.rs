@@ -39,30 +39,29 @@ pub(crate) fn labels_of(skills: Vec<SkillListItem>) -> HashMap<Arc<str>, SkillLa
 
 /// The names of those of `skills` that both `patterns` and `filter` choose. Fails if there is none.
 pub(crate) fn choose(
-    mut skills: Vec<&SkillListItem>,
+    skills: &[SkillListItem],
     patterns: &[String],
     filter: &LabelFilter,
 ) -> anyhow::Result<Vec<String>> {
     let mut plans = Vec::new();
-    for SkillListItem { record, .. } in &skills {
+    for SkillListItem { record, .. } in skills {
         plans.push(Arc::new(Plan {
             lifecycle: record.lifecycle,
             ..Plan::every(&record.skill, Duration::ZERO)
         }));
     }
-    remote::check_filter(filter, skills.iter().copied())?;
+    remote::check_filter(filter, skills.iter())?;
     let named = select_skills(plans.iter().collect(), patterns).map_err(|why| anyhow!(why))?;
-    skills.retain(|listed| {
-        let is_named = named
-            .binary_search_by(|plan| (*plan.id).cmp(&listed.record.skill))
-            .is_ok();
-        is_named && filter.admits(listed.server.as_deref(), &listed.tags)
-    });
-    ensure!(!skills.is_empty(), LabelFilter::NO_MATCH);
-    Ok(skills
-        .iter()
-        .map(|listed| listed.record.skill.clone())
-        .collect())
+    let mut chosen = Vec::new();
+    for listed in skills {
+        let name = &listed.record.skill;
+        let is_named = named.binary_search_by(|plan| (*plan.id).cmp(name)).is_ok();
+        if is_named && filter.admits(listed.server.as_deref(), &listed.tags) {
+            chosen.push(name.clone());
+        }
+    }
+    ensure!(!chosen.is_empty(), LabelFilter::NO_MATCH);
+    Ok(chosen)
 }
 
 /// Has the skills that match `patterns` probed, or all if there are none.
