@@ -176,6 +176,8 @@ fn summary_row<T>(badge: &str, rows: &[&SkillRow<T>], reason: &str) -> String {
     let mut text = count(rows.len(), "skill") + reason;
     if sizes.len() > MAX_SERVERS_SHOWN {
         text += &format!(" (in {} servers)", sizes.len());
+    } else if let Some((server, _)) = sizes.iter().find(|(_, size)| **size == rows.len()) {
+        text += &format!(" (in {server})");
     } else if !sizes.is_empty() {
         let shares: Vec<_> = sizes
             .iter()
@@ -199,7 +201,8 @@ mod tests {
             skills in prop::collection::vec((0..4_usize, 0..4_u8), 0..40)
         ) {
             let row_of = |&(standing, place): &(usize, u8)| {
-                let outcome = [Outcome::Fail, Outcome::Drift, Outcome::Pass, Outcome::Skipped][standing];
+                let outcomes = [Outcome::Fail, Outcome::Drift, Outcome::Pass, Outcome::Skipped];
+                let outcome = outcomes[standing];
                 let cause = match outcome {
                     Outcome::Pass => None,
                     Outcome::Skipped => Some(Cause::of_no_evidence(None)),

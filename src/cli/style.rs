@@ -179,8 +179,8 @@ fn layout<const N: usize>(
     table
 }
 
-/// Like [`table`], but if the terminal leaves too little room for the last column, each of its cells
-/// goes below its row. The other cells must be of one line.
+/// Like [`table`], but if the terminal leaves too little room for the last column, each of its
+/// cells goes below its row. The other cells must be of one line.
 pub(crate) fn fitted_table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

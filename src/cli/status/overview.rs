@@ -17,8 +17,8 @@ const MAX_ROUTERS_NAMED: usize = 3;
 /// A folded list has this many entries of the watch list.
 const MAX_CONCERNS_SHOWN: usize = 10;
 
-/// Prints the skills, what mutes their alerts, and the daemon's own state and warnings. `chosen` has
-/// the status of each skill that the totals count, and is `None` if the daemon watches nothing.
+/// Prints the skills, what mutes their alerts, and the daemon's own state and warnings. `chosen`
+/// has the status of each skill that the totals count, and is `None` if nothing is watched.
 pub(crate) fn print(overview: &Overview, chosen: Option<&[Status]>, list: &ListOptions) {
     match chosen {
         None => {
