@@ -16,6 +16,8 @@
 mod accept;
 mod alerting;
 mod catalog;
+mod causes;
+mod change_log;
 mod contracts;
 mod effect;
 mod impact;
@@ -40,6 +42,7 @@ pub(crate) use accept::CommandOutcome;
 use alerting::{Alerting, SkillView};
 pub(crate) use alerting::{DowntimeQuery, OutboxStatus};
 use catalog::Catalog;
+use change_log::ChangeLog;
 use effect::EffectQueue;
 pub(crate) use effect::{FeedEvent, NodeEffect};
 use membership::MembershipTracker;
@@ -55,6 +58,7 @@ pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
+use crate::alert::Cause;
 use crate::engine::{Engine, ImpactLedger, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
@@ -84,6 +88,9 @@ pub(crate) struct Node {
     membership: MembershipTracker,
     probes: ProbeTracker,
     problems: OwnProblems,
+    /// The broken skills that depend on others, each with the cause that the feed last got.
+    dependent_causes: HashMap<String, Option<Cause>>,
+    change_log: ChangeLog,
     stalls: StallDetector,
     uptime: Uptime,
     impact: ImpactLedger,
@@ -159,6 +166,8 @@ impl Node {
             membership: MembershipTracker::new(saved.had_peers),
             probes: ProbeTracker::default(),
             problems: OwnProblems::default(),
+            dependent_causes: HashMap::new(),
+            change_log: ChangeLog::default(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
             impact: ImpactLedger::new(now),
@@ -227,6 +236,8 @@ impl Node {
         self.save_changed_states(MAX_STATES_SAVED_PER_TICK);
         self.record_uptime(now);
         self.process_engine_effects(now);
+        self.feed_changed_causes(now);
+        self.change_log.flush();
         self.tick_impact(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting

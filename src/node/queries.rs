@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::alerting::{definition_profile, redact_labels};
+use super::alerting::{definition_profile, redact_labels, server_label};
 use super::catalog::Catalog;
 use super::{Node, ProbeCounts};
-use crate::alert::Silence;
+use crate::alert::{Cause, Silence};
 use crate::engine::Impact;
 use crate::fleet::FleetMember;
 use crate::model::{Cadence, Duration, Plan, Skill, Timestamp, serde_as_array};
@@ -33,15 +33,26 @@ pub(crate) struct SkillListItem {
     pub impact: Option<Impact>,
     /// Where it is called: a host, a server or a program.
     pub place: String,
+    /// The server or source that it comes from, or else the host that it calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// Why it is not normal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     pub owner: Option<String>,
     pub tags: Vec<String>,
 }
 
 impl SkillListItem {
-    pub(super) fn new(record: Record, catalog: &Catalog) -> Self {
+    pub(super) fn new(record: Record, cause: Option<Cause>, catalog: &Catalog) -> Self {
         let mut profile = definition_profile(catalog, &record.skill);
         redact_labels(&mut profile, catalog.redactor());
         Self {
+            server: server_label(catalog, &record.skill),
+            depends_on: profile.depends_on,
+            cause,
             record,
             impact: None,
             place: profile.place,
@@ -63,6 +74,7 @@ serde_as_array!(SkillFact { label, text });
 /// A skill's record, with what its definition says.
 pub(crate) struct SkillDetails {
     pub record: Record,
+    pub cause: Option<Cause>,
     pub impact: Option<Impact>,
     /// In the order in which they are shown.
     pub facts: Vec<SkillFact>,
@@ -144,7 +156,8 @@ impl Node {
     /// The current record of a skill on any node, with its labels.
     pub(crate) fn listed_skill(&self, now: Timestamp, name: &str) -> Option<SkillListItem> {
         let record = self.find_record(now, name)?;
-        let mut listed = SkillListItem::new(record, &self.catalog);
+        let cause = self.cause_of(&record);
+        let mut listed = SkillListItem::new(record, cause, &self.catalog);
         listed.impact = self.impact_of(now, name);
         Some(listed)
     }
@@ -185,6 +198,7 @@ impl Node {
             })
             .collect();
         Ok(SkillDetails {
+            cause: self.cause_of(&record),
             record,
             impact: self.impact_of(now, name),
             facts,
