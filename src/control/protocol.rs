@@ -111,6 +111,9 @@ pub(crate) struct Overview {
 /// How the daemon itself is doing.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct DaemonReport {
+    /// `skillwatch params`, for this daemon's config.
+    #[serde(default)]
+    pub params_command: String,
     pub node: String,
     pub started: DateTime<Utc>,
     /// When this report was made.

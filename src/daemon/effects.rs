@@ -58,7 +58,11 @@ impl Daemon {
         }
     }
 
-    fn feed_event(&self, event: FeedEvent) {
+    fn feed_event(&mut self, event: FeedEvent) {
+        if let FeedEvent::Status(listed) | FeedEvent::Record(listed) = &event {
+            self.fed_messages
+                .note(&listed.record.skill, &listed.record.message);
+        }
         match event {
             FeedEvent::Status(skill) => self.send_to_feed("status", &skill),
             FeedEvent::Record(skill) => self.send_to_feed("record", &skill),

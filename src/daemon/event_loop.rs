@@ -187,6 +187,7 @@ impl Daemon {
         self.node.handle_tick(now, input);
         self.tick_search();
         self.carry_out_effects();
+        self.feed_changed_messages(now);
 
         self.alerts
             .tick_heartbeat(&self.registry.settings, &mut self.node);

@@ -9,6 +9,7 @@ mod calendar;
 mod clock;
 mod effects;
 mod event_loop;
+mod feed_updates;
 mod missing;
 mod nats;
 mod probes;
@@ -104,6 +105,7 @@ struct Daemon {
     query_sender: mpsc::Sender<Query>,
     /// Server-sent events, for the HTTP server to pass on.
     feed: broadcast::Sender<Bytes>,
+    fed_messages: feed_updates::FedMessages,
     http_address: SocketAddr,
     /// Tells the HTTP server who may use it.
     http_access: watch::Sender<HttpSettings>,

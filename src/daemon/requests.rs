@@ -100,7 +100,12 @@ impl Daemon {
             ControlRequest::Skill(name) => {
                 let details = self.node.skill_details(now, &name)?;
                 FromHistory(Box::new(move |history| {
-                    let recent = history.and_then(|history| history.recent(&name));
+                    let recent = history.and_then(|history| {
+                        Ok(RecentHistory {
+                            onset: history.onset(&details.record)?,
+                            ..history.recent(&name)?
+                        })
+                    });
                     Ok(ControlResponse::Skill(Box::new(skill_report(
                         details, recent,
                     ))))

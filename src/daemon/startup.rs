@@ -73,6 +73,7 @@ impl Daemon {
             queries,
             query_sender,
             feed: broadcast::Sender::new(web::MAX_EVENTS_BEHIND),
+            fed_messages: Default::default(),
             http_address,
             http_access: watch::Sender::new(registry.settings.http.clone()),
             services: JoinSet::new(),

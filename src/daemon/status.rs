@@ -23,6 +23,7 @@ impl Daemon {
             node: self.node.name().to_owned(),
             started: status.started.to_datetime(),
             at: now.to_datetime(),
+            params_command: status.params_command,
             nats: link.address,
             fleet: status.members,
             is_publishing: link.problem.is_none(),

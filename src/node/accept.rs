@@ -8,11 +8,16 @@ use std::sync::Arc;
 
 use super::queries::OWNER_UNREACHABLE;
 use super::{Node, StoreWrite};
+use crate::config::SYSTEM_CONFIG;
 use crate::drift::LockFile;
 use crate::model::{Skill, Timestamp, serde_as_array};
 use crate::wire::{Advice, ConcernKind, Reason, Record};
 
 const NOTHING_TO_ACCEPT: &str = "there was nothing to accept";
+
+/// Runs a command with the service's secrets, as root, who alone may write beside its config.
+const WITH_SERVICE_SECRETS: &str =
+    "sudo systemd-run --quiet --pty --pipe --collect -p EnvironmentFile=-/etc/skillwatch/env";
 
 /// How one part of a command went.
 #[derive(Clone, Debug)]
@@ -34,6 +39,52 @@ impl From<Result<String, String>> for CommandOutcome {
 }
 
 impl Node {
+    /// The command that settles a skill's drift, from any folder of the daemon's machine. `None` if
+    /// it has none, or if only an edit of its `expected_output_hash` settles it.
+    pub(super) fn accept_command(&self, record: &Record) -> Option<String> {
+        let id = record.skill.as_str();
+        let has_drifted = self.engine.is_drifting(id) || record.reason == Some(Reason::Removed);
+        if !has_drifted && self.engine.rerouted_since(id).is_none() {
+            return None;
+        }
+        let skill = self.catalog.skill(id);
+        if record.reason == Some(Reason::Drift)
+            && skill.is_some_and(|it| self.drifts_from_expected_hash(it))
+        {
+            return None;
+        }
+        let pin = self.catalog.registry().lock.skills.get(id);
+        Some(match pin.filter(|_| has_drifted) {
+            // Without the option the new pin would lose its values, and `tolerance` would not work.
+            Some(pin) if pin.cases.iter().any(|case| case.has_values()) => {
+                self.editing_command("pin --values", Some(id))
+            }
+            Some(_) => self.editing_command("pin", Some(id)),
+            None => self.command("accept", Some(id)),
+        })
+    }
+
+    /// A command that calls skills itself, and then writes beside the config.
+    pub(super) fn editing_command(&self, verb: &str, skill: Option<&str>) -> String {
+        let command = self.command(verb, skill);
+        if self.alerting.has_system_config() {
+            // systemd would expand a single `$`.
+            format!("{WITH_SERVICE_SECRETS} {}", command.replace('$', "$$"))
+        } else {
+            command
+        }
+    }
+
+    fn command(&self, verb: &str, skill: Option<&str>) -> String {
+        if self.alerting.has_system_config() {
+            // Unless it is named, a config in the current folder would be taken in its place.
+            self.alerting
+                .command_line(&format!("{verb} -c {SYSTEM_CONFIG}"), skill)
+        } else {
+            self.alerting.command_line(verb, skill)
+        }
+    }
+
     /// Accepts each skill that matches `patterns`. Fails if they do not select any.
     pub(crate) fn handle_accept(
         &mut self,

@@ -14,7 +14,7 @@ use super::{Node, ProbeCounts};
 use crate::alert::Silence;
 use crate::fleet::FleetMember;
 use crate::model::{Cadence, Duration, Plan, Skill, Timestamp, serde_as_array};
-use crate::wire::{Reason, Record};
+use crate::wire::{Reason, Record, Status};
 use crate::{registry, text};
 
 /// Why a command could not be carried out on a skill that another node runs.
@@ -77,6 +77,7 @@ pub(crate) struct NodeStatus {
     pub silences: Vec<Silence>,
     pub open_maintenance_windows: usize,
     pub problems: Vec<String>,
+    pub params_command: String,
 }
 
 impl Node {
@@ -103,6 +104,16 @@ impl Node {
     /// The names of the skills that this node probes.
     pub(crate) fn own_skills(&self) -> impl Iterator<Item = Arc<str>> {
         self.engine.published_plans().map(|plan| plan.id.clone())
+    }
+
+    /// Those of its own skills whose message follows the latest evidence.
+    pub(crate) fn troubled_skills(&self) -> impl Iterator<Item = Arc<str>> {
+        self.own_skills().filter(|id| {
+            self.engine.state(id).is_some_and(|state| {
+                state.status >= Status::Degraded
+                    || matches!(state.reason, Some(Reason::Stale | Reason::Inconclusive))
+            })
+        })
     }
 
     /// The names of the skills that other nodes probe.
@@ -150,14 +161,7 @@ impl Node {
     /// What `skillwatch status NAME` shows, apart from the history.
     pub(crate) fn skill_details(&self, now: Timestamp, name: &str) -> Result<SkillDetails, String> {
         let record = self.record(now, name)?;
-        let has_drifted = self.engine.is_drifting(name) || record.reason == Some(Reason::Removed);
-        let verb = if has_drifted && self.catalog.is_pinned(name) {
-            "pin"
-        } else {
-            "accept"
-        };
-        let needs_decision = has_drifted || self.engine.rerouted_since(name).is_some();
-        let accept_command = needs_decision.then(|| self.alerting.command_line(verb, name));
+        let accept_command = self.accept_command(&record);
 
         let redactor = self.catalog.redactor();
         let mut facts = Vec::new();
@@ -197,6 +201,7 @@ impl Node {
             silences: self.alerting.silences(now),
             open_maintenance_windows: windows.filter(|window| window.is_open(now, zone)).count(),
             problems: self.problems.messages().cloned().collect(),
+            params_command: self.editing_command("params", None),
         }
     }
 }

@@ -19,7 +19,8 @@ use crate::transport::http::is_loopback_host;
 const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'self'; base-uri 'none'; form-action 'none'",
+        // The tab's icon is a `data:` URL, as it must change when no file can be fetched.
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'",
     ),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::REFERRER_POLICY, "no-referrer"),
@@ -31,16 +32,23 @@ pub(crate) async fn guard(State(state): State<WebState>, request: Request, next:
     let HttpSettings { token, public } = state.access.borrow().clone();
     let is_health_check = request.uri().path() == "/healthz";
     let response = match token {
-        Some(token) if !is_health_check && !has_token(request.headers(), &token) => unauthorized(),
+        Some(token) if !is_health_check && !has_token(request.headers(), &token) => {
+            unauthorized(request.headers())
+        }
         None if !public && !is_loopback_host(request.headers()) => forbidden(),
         _ => next.run(request).await,
     };
     (SECURITY_HEADERS, response).into_response()
 }
 
-/// The Basic challenge makes a browser show its login dialog.
-fn unauthorized() -> Response {
-    let challenge = "Basic realm=\"skillwatch\", charset=\"UTF-8\"";
+/// The Basic challenge makes a browser show its login dialog. The page's own requests do not get
+/// it, since they would hang behind the dialog, and the page asks for the token itself.
+fn unauthorized(headers: &HeaderMap) -> Response {
+    let challenge = if headers.contains_key("x-requested-with") {
+        "Bearer realm=\"skillwatch\""
+    } else {
+        "Basic realm=\"skillwatch\", charset=\"UTF-8\""
+    };
     let error = ApiError::new(
         StatusCode::UNAUTHORIZED,
         "give `http.token` as a bearer token, or as the password with any user name",

@@ -85,6 +85,11 @@ impl NotificationRenderer {
         messages
     }
 
+    /// Whether the config is the service's, which commands find without being told.
+    pub(crate) fn has_system_config(&self) -> bool {
+        self.config_path.is_none()
+    }
+
     /// A command line that works on the daemon's machine, in any folder.
     pub(crate) fn command(&self, subcommand: &str, skill: Option<&str>) -> String {
         wording::command_line(subcommand, skill, self.config_path.as_deref())

@@ -101,13 +101,19 @@ pub(crate) fn command_line(
     config_path: Option<&str>,
 ) -> String {
     let mut command = format!("skillwatch {subcommand}");
-    if let Some(skill) = skill {
+    // A name that starts with a dash would be read as an option, unless it follows `--`.
+    let dashed = skill.filter(|name| name.starts_with('-'));
+    if let Some(skill) = skill.filter(|_| dashed.is_none()) {
         command.push(' ');
         command.push_str(&shell_quote(skill));
     }
     if let Some(path) = config_path {
         command.push_str(" -c ");
         command.push_str(&shell_quote(path));
+    }
+    if let Some(skill) = dashed {
+        command.push_str(" -- ");
+        command.push_str(&shell_quote(skill));
     }
     command
 }

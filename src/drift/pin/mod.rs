@@ -98,6 +98,24 @@ impl PinnedCase {
         }
     }
 
+    /// Whether it holds any value itself, as `pin --values` records them.
+    pub(crate) fn has_values(&self) -> bool {
+        let mut unread = vec![&self.snapshot];
+        while let Some(part) = unread.pop() {
+            match part {
+                Value::String(text)
+                    if note::PinnedValue::parse(text).is_some_and(|it| it.value().is_some()) =>
+                {
+                    return true;
+                }
+                Value::Array(items) => unread.extend(items),
+                Value::Object(fields) => unread.extend(fields.values()),
+                _ => {}
+            }
+        }
+        false
+    }
+
     /// How `output` differs from the pin. It is this case's view of the whole output in
     /// `validated`.
     pub(crate) fn changes_to(

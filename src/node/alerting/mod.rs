@@ -95,8 +95,12 @@ impl Alerting {
     }
 
     /// `skillwatch VERB SKILL`, as it has to be typed on the daemon's machine.
-    pub(crate) fn command_line(&self, verb: &str, skill: &str) -> String {
-        self.renderer.command(verb, Some(skill))
+    pub(crate) fn command_line(&self, verb: &str, skill: Option<&str>) -> String {
+        self.renderer.command(verb, skill)
+    }
+
+    pub(crate) fn has_system_config(&self) -> bool {
+        self.renderer.has_system_config()
     }
 
     pub(crate) fn silences(&self, now: Timestamp) -> Vec<Silence> {

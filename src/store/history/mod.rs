@@ -4,6 +4,7 @@
 //! are sent as JSON, so fields may be added, and none renamed.
 
 mod incidents;
+mod onset;
 mod series;
 #[cfg(test)]
 mod tests;
@@ -53,6 +54,9 @@ pub(crate) struct EventRow {
 pub(crate) struct RecentHistory {
     pub events: Vec<EventRow>,
     pub probes: Vec<ProbeRow>,
+    /// Where its present fault began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub onset: Option<onset::Onset>,
 }
 
 /// All that is known of a skill during a period. The lists are newest first.
@@ -98,6 +102,7 @@ impl History {
         Ok(RecentHistory {
             events: self.events(id, MAX_RECENT_EVENTS)?,
             probes: self.probes(id, Timestamp::EPOCH, MAX_RECENT_PROBES)?,
+            onset: None,
         })
     }
 
