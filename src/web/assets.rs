@@ -27,10 +27,11 @@ macro_rules! page_files {
 
 const PAGE_FILES: &[StaticFile] = page_files! {
     "text/html; charset=utf-8": "index.html";
-    "text/css; charset=utf-8": "style.css" "overview.css" "skill.css";
+    "text/css; charset=utf-8": "style.css" "overview.css" "panels.css" "skill.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
-        "app.js" "charts.js" "dom.js" "format.js" "live.js" "overview.js" "parts.js" "skill.js";
+        "app.js" "charts.js" "contact.js" "dom.js" "format.js" "live.js" "overview.js" "panels.js"
+        "parts.js" "place.js" "rows.js" "skill.js" "trouble.js";
 };
 
 /// One route for each file. index.html is served at `/`.

@@ -3,6 +3,7 @@
 
 import { h } from "./dom.js";
 import { duration, percent, time } from "./format.js";
+import { isLive, now } from "./live.js";
 
 /** A worse status has a taller bar, so that a strip can be read without colour. */
 const BAR_HEIGHTS = { none: 2, unknown: 6, normal: 14, degraded: 21, faulty: 28 };
@@ -73,7 +74,7 @@ export function timeAxis({ total, step_ms }) {
     {},
     h("span", {}, time(total.at)),
     h("span", {}, `steps of ${duration(step_ms)}`),
-    h("span", {}, "now"),
+    h("span", {}, isLive() ? "now" : time(now())),
   );
 }
 

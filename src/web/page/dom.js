@@ -36,13 +36,27 @@ function nodes(child) {
  * @type {(parent: Element, children: Child[]) => void}
  */
 export function show(parent, children) {
-  const focused = document.activeElement?.getAttribute("data-key");
+  const before = document.activeElement;
+  const { key, skill } = before instanceof HTMLElement && parent.contains(before) ? before.dataset : {};
+  const position = [...parent.querySelectorAll("[data-key]")].indexOf(/** @type {Element} */ (before));
   patch(parent, nodes(children));
-  // The row that had the focus may have moved.
-  if (focused && document.activeElement?.getAttribute("data-key") !== focused) {
-    const moved = parent.querySelector(`[data-key="${CSS.escape(focused)}"]`);
-    if (moved instanceof HTMLElement) moved.focus({ preventScroll: true });
-  }
+  if (!key || document.activeElement?.getAttribute("data-key") === key || focusOn(key, skill)) return;
+  // What had the focus is gone, such as a last "Show more", so the focus goes to what took its place.
+  const next = parent.querySelectorAll("[data-key]")[position] ?? parent;
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
+}
+
+/**
+ * Focuses the element with this `data-key` or, if that has gone, any link to the skill.
+ * @type {(key: string | undefined, skill: string | undefined) => HTMLElement | undefined}
+ */
+export function focusOn(key, skill) {
+  const find = (/** @type {string} */ name, /** @type {string | undefined} */ value) =>
+    value && document.querySelector(`[data-${name}="${CSS.escape(value)}"]`);
+  const found = find("key", key) || find("skill", skill);
+  if (!(found instanceof HTMLElement)) return undefined;
+  found.focus({ preventScroll: true });
+  return found;
 }
 
 /** @type {(parent: Node, wanted: Node[]) => void} */

@@ -4,8 +4,25 @@
 import { chart, strip, timeAxis } from "./charts.js";
 import { h } from "./dom.js";
 import { between, count, duration, number, percent, time } from "./format.js";
-import { get, live, now } from "./live.js";
-import { badge, icon, lifecycleTag, linkWith, period, periodTabs, seenTag, urlParams, why } from "./parts.js";
+import { get, isLive, live, now } from "./live.js";
+import {
+  age,
+  badge,
+  card,
+  icon,
+  lifecycleTag,
+  linkWith,
+  pastBadge,
+  period,
+  periodTabs,
+  seenTag,
+  shownStatus,
+  table,
+  trialText,
+  urlParams,
+  why,
+} from "./parts.js";
+import { drift, trouble } from "./trouble.js";
 
 const MAX_ROWS = 50;
 const FACTORS = { success: "Success", speed: "Speed", steadiness: "Steadiness", valid_params: "Valid parameters" };
@@ -15,36 +32,6 @@ let loaded = { key: "" };
 
 const name = () => urlParams().get("skill") ?? "";
 const subject = () => `${period()} ${name()}`;
-
-/** @type {(title: string, ...content: Child[]) => Element} */
-function card(title, ...content) {
-  return h("section.card", {}, h("header", {}, h("h2", {}, title)), content);
-}
-
-/** @type {(headings: string[], rows: Child[][], ifEmpty: string) => Element} */
-function table(headings, rows, ifEmpty) {
-  if (!rows.length) return h("p.faint", {}, ifEmpty);
-  const cells = (/** @type {Child[]} */ row) =>
-    h(
-      "tr",
-      {},
-      row.map((cell) => h("td", {}, cell)),
-    );
-  return h(
-    "table",
-    {},
-    h(
-      "thead",
-      {},
-      h(
-        "tr",
-        {},
-        headings.map((text) => h("th", { scope: "col" }, text)),
-      ),
-    ),
-    h("tbody", {}, rows.map(cells)),
-  );
-}
 
 /** @type {(past: Past) => Element} */
 function totals({ total }) {
@@ -71,57 +58,10 @@ function factors({ score, factors }) {
       h("label.factor", {}, label, h("progress", { value }), h("span.figure", {}, value.toFixed(2)))
     );
   };
+  const title = isLive() ? "Score now" : "Last score";
   return factors
-    ? card(`Score now: ${number(score)}`, Object.entries(FACTORS).map(factor))
-    : card("Score now", h("p.faint", {}, "There is none while its status is unknown."));
-}
-
-/**
- * A word diff: wraps in `tag` what is left of `text` without the prefix and suffix it shares with `other`.
- * @type {(tag: string, text: string, other: string) => Child}
- */
-function highlightDiff(tag, text, other) {
-  const [words = [], others = []] = [text, other].map((side) => side.split(/(\s+)/));
-  const maxCommon = Math.min(words.length, others.length);
-  let [start, end] = [0, 0];
-  while (start < maxCommon && words[start] === others[start]) start++;
-  while (start + end < maxCommon && words.at(-1 - end) === others.at(-1 - end)) end++;
-  const changed = words.slice(start, words.length - end).join("");
-  return [words.slice(0, start).join(""), changed && h(tag, {}, changed), words.slice(words.length - end).join("")];
-}
-
-/** @type {(change: Change) => Element} */
-function change({ severity, path, message, before, after }) {
-  return h(
-    "div.change",
-    {},
-    h("p", {}, h(`span.tag.${severity}`, {}, severity), " ", h("code", {}, path), " ", message),
-    before !== undefined &&
-      after !== undefined &&
-      h(
-        "div.sides",
-        {},
-        h("div.before", {}, h("span", {}, "− Before"), h("pre", {}, highlightDiff("del", before, after))),
-        h("div.after", {}, h("span", {}, "+ After"), h("pre", {}, highlightDiff("ins", after, before))),
-      ),
-  );
-}
-
-/** @type {(past: Past, command: string | null | undefined) => Child} */
-function drift(past, command) {
-  const event = (/** @type {Past["drift"][0]} */ { at, changes, accepted_at }) => [
-    h("h3", {}, time(at), accepted_at && `, accepted ${time(accepted_at)}`),
-    changes.slice(0, MAX_ROWS).map(change),
-  ];
-  const copy = window.isSecureContext && h("button", { type: "button", "data-copy": command }, "Copy");
-  return (
-    (past.drift.length > 0 || command) &&
-    card(
-      "Drift",
-      command && h("div.command", {}, h("span", {}, "If this is intended:"), h("code", {}, command), copy),
-      past.drift.slice(0, 10).map(event),
-    )
-  );
+    ? card(`${title}: ${number(score)}`, Object.entries(FACTORS).map(factor))
+    : card(title, h("p.faint", {}, "There is none while its status is unknown."));
 }
 
 /** @type {(record: SkillRecord) => Child} */
@@ -151,8 +91,8 @@ function historyTables({ incidents, failures, points }) {
     .slice(0, MAX_ROWS)
     .map((incident) => [
       time(incident.since),
-      `${lasted(incident)}${incident.until ? "" : ", ongoing"}`,
-      badge(incident.status),
+      `${lasted(incident)}${incident.until ? "" : isLive() ? ", ongoing" : " or more"}`,
+      pastBadge(incident.status),
       why(incident),
     ]);
   const pointRows = points.map((point) => [
@@ -213,17 +153,23 @@ function charts(past, record) {
 export const skill = {
   title: () => `${name()}: ${live.skills.get(name())?.status ?? "not watched"}`,
 
+  status: () => live.skills.get(name())?.status ?? "unknown",
+
   draw() {
     const record = live.skills.get(name());
     const { report, past, error } = loaded.subject === subject() ? loaded : {};
-    const state = record && [badge(record.status), h("span.faint", {}, `for ${between(record.since, now())}`)];
+    const state = record && [badge(record.status), h("span.faint", {}, age(record))];
+    // The report may be older than the record, and must then not speak for the present.
+    const current = report?.since === record?.since ? report : undefined;
+    const { open, earlier } = drift(record, current, past);
     return [
-      h("a.back", { href: linkWith({ skill: "" }) }, "← All skills"),
+      h("a.back", { href: linkWith({ skill: "" }), "data-key": "back" }, "← All skills"),
       h(
         "div.title",
         {},
         h("h1", {}, name()),
         record?.version && h("span.tag", {}, record.version),
+        record?.revision && h("span.tag", {}, `revision ${record.revision}`),
         record && lifecycleTag(record),
         state,
         record && seenTag(record),
@@ -232,14 +178,23 @@ export const skill = {
       h(
         "div",
         {},
-        record?.message &&
-          h(`p.notice.${record.status}`, {}, h("span", {}, why(report?.status === record.status ? report : record))),
+        record?.message && h(`p.notice.${shownStatus(record.status)}`, {}, h("span", {}, why(record))),
+        record &&
+          trialText(record) &&
+          h("p.notice.unknown", {}, "Routers may send it trial calls, to learn whether it works again."),
         record?.watch_list.map(({ message }) => h("p.notice.watched", {}, icon("watched"), message)),
         !record && h("p.notice.unknown", {}, "This skill is not watched now."),
         error && h("p.notice.degraded", {}, icon("degraded"), `Its history did not load: ${error}`),
       ),
-      h("div", {}, record && grayComparison(report ?? record), past && drift(past, report?.accept_command)),
-      past && [charts(past, report), historyTables(past)],
+      h(
+        "div",
+        {},
+        open,
+        record &&
+          trouble(current && record.status === "normal" ? { ...record, impact: current.impact } : record, current),
+        record && grayComparison(report ?? record),
+      ),
+      past && [charts(past, report), earlier, historyTables(past)],
       report &&
         card(
           "About",
@@ -247,6 +202,7 @@ export const skill = {
             "dl",
             {},
             report.about.map(([label, fact]) => [h("dt", {}, label), h("dd", {}, fact)]),
+            report.announced_by && [h("dt", {}, "announced by"), h("dd", {}, report.announced_by)],
           ),
         ),
     ];
@@ -254,7 +210,8 @@ export const skill = {
 
   async load(isRefresh) {
     const wanted = subject();
-    const key = `${wanted} ${live.skills.get(name())?.since}`;
+    const record = live.skills.get(name());
+    const key = `${wanted} ${record?.since} ${record?.reason} ${record?.watch_list.length}`;
     if (key === loaded.key && !isRefresh) return;
     const encoded = encodeURIComponent(name());
     try {
@@ -270,4 +227,6 @@ export const skill = {
       loaded = { ...kept, key, subject: wanted, error: error instanceof Error ? error.message : "" };
     }
   },
+
+  isLoaded: () => loaded.subject === subject(),
 };

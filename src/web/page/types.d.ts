@@ -6,6 +6,11 @@ type Status = "normal" | "unknown" | "degraded" | "faulty";
 interface SkillRecord {
   skill: string;
   version: string | null;
+  revision?: string;
+  announced_by?: string;
+  trial?: number;
+  cause?: { key: string; label: string };
+  impact?: { since: string; calls: number; failed: number; avoided: number; failed_over: number } | undefined;
   status: Status;
   reason: string | null;
   message: string;
@@ -27,6 +32,7 @@ interface SkillRecord {
 
 interface Listed extends SkillRecord {
   place: string;
+  server?: string;
   owner: string | null;
   tags: string[];
 }
@@ -34,6 +40,49 @@ interface Listed extends SkillRecord {
 interface SkillReport extends SkillRecord {
   about: [string, string][];
   accept_command: string | null;
+  history: { events: SkillEvent[]; onset?: { last_good: Probe | null; first_bad: Probe } };
+  history_error?: string;
+}
+
+interface SkillEvent {
+  at: string;
+  seq: number;
+  changes?: Change[];
+  accepted_at?: string;
+}
+
+interface Probe {
+  at: string;
+  latency_ms: number | null;
+  score: number | null;
+  message: string | null;
+}
+
+interface Overview {
+  skills: Listed[];
+  daemon: Daemon;
+}
+
+interface Missing {
+  days: number;
+  total: number;
+  keep_requests: boolean;
+  groups: { request: string; count: number; last_day: string; similar?: string[] }[];
+  more_groups: number;
+}
+
+interface SearchMatch {
+  skill: string;
+  score: number;
+  status: Status;
+  description: string;
+}
+
+interface SearchAnswer {
+  matches: SearchMatch[];
+  left_out: SearchMatch[];
+  note: string | null;
+  warnings: string[];
 }
 
 interface Daemon {
@@ -41,6 +90,10 @@ interface Daemon {
   fleet: { node: string }[];
   at: string;
   troubles: string[];
+  params_command: string;
+  routers?: { name: string; kind: string; last_seen: string; calls: number; failed: number }[];
+  more_routers?: number;
+  saved?: { since: string; avoided: number; failed_over: number };
   silences: { patterns: string[]; until: string; comment: string }[];
 }
 
@@ -66,6 +119,7 @@ interface Series {
 
 interface Change {
   severity: string;
+  kind?: string;
   path: string;
   message: string;
   before?: string;
@@ -81,8 +135,8 @@ interface Past extends Series {
     reason: string | null;
     message: string;
   }[];
-  drift: { at: string; changes: Change[]; accepted_at?: string }[];
-  failures: { at: string; latency_ms: number | null; message: string | null }[];
+  drift: SkillEvent[];
+  failures: Probe[];
 }
 
 type Child = Node | string | number | null | undefined | false | Child[];
@@ -90,6 +144,9 @@ type Child = Node | string | number | null | undefined | false | Child[];
 /** One of the two pages. `load` fetches what the event stream does not carry. */
 interface View {
   title(): string;
+  /** The status that the tab's icon shows. */
+  status(): Status;
   draw(): Child[];
   load(isRefresh: boolean): Promise<void>;
+  isLoaded(): boolean;
 }
