@@ -19,6 +19,7 @@ mod catalog;
 mod causes;
 mod contracts;
 mod effect;
+mod impact;
 mod listings;
 mod membership;
 mod ownership;
@@ -56,7 +57,7 @@ pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 
 use crate::alert::Cause;
-use crate::engine::{Engine, SkillState};
+use crate::engine::{Engine, ImpactLedger, SkillState};
 use crate::fleet::{Fleet, FleetStart, NodeIdentity};
 use crate::model::{Duration, Timestamp};
 use crate::probe::CallCounts;
@@ -89,6 +90,7 @@ pub(crate) struct Node {
     dependent_causes: HashMap<String, Option<Cause>>,
     stalls: StallDetector,
     uptime: Uptime,
+    impact: ImpactLedger,
 
     /// The engine states of skills that are not running here, but may be resumed: those from the
     /// last run, and those of skills that were just lost to another node.
@@ -164,6 +166,7 @@ impl Node {
             dependent_causes: HashMap::new(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
+            impact: ImpactLedger::new(now),
             dormant_states: saved.states,
             effects: EffectQueue::default(),
             identity,
@@ -230,6 +233,7 @@ impl Node {
         self.record_uptime(now);
         self.process_engine_effects(now);
         self.feed_changed_causes(now);
+        self.tick_impact(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting
             .tick(now, skills, &mut self.fleet, &mut self.effects);

@@ -12,9 +12,10 @@ use super::alerting::{definition_profile, redact_labels, server_label};
 use super::catalog::Catalog;
 use super::{Node, ProbeCounts};
 use crate::alert::{Cause, Silence};
+use crate::engine::Impact;
 use crate::fleet::FleetMember;
 use crate::model::{Cadence, Duration, Plan, Skill, Timestamp, serde_as_array};
-use crate::wire::{Reason, Record, Status};
+use crate::wire::Record;
 use crate::{registry, text};
 
 /// Why a command could not be carried out on a skill that another node runs.
@@ -27,6 +28,9 @@ const MAX_FACT_CHARS: usize = 300;
 pub(crate) struct SkillListItem {
     #[serde(flatten)]
     pub record: Record,
+    /// What agents met of it, if routers have reported anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
     /// Where it is called: a host, a server or a program.
     pub place: String,
     /// The server or source that it comes from, or else the host that it calls.
@@ -50,6 +54,7 @@ impl SkillListItem {
             depends_on: profile.depends_on,
             cause,
             record,
+            impact: None,
             place: profile.place,
             owner: profile.owner,
             tags: profile.tags,
@@ -70,6 +75,7 @@ serde_as_array!(SkillFact { label, text });
 pub(crate) struct SkillDetails {
     pub record: Record,
     pub cause: Option<Cause>,
+    pub impact: Option<Impact>,
     /// In the order in which they are shown.
     pub facts: Vec<SkillFact>,
     pub metadata: Map<String, Value>,
@@ -121,10 +127,9 @@ impl Node {
     /// Those of its own skills whose message follows the latest evidence.
     pub(crate) fn troubled_skills(&self) -> impl Iterator<Item = Arc<str>> {
         self.own_skills().filter(|id| {
-            self.engine.state(id).is_some_and(|state| {
-                state.status >= Status::Degraded
-                    || matches!(state.reason, Some(Reason::Stale | Reason::Inconclusive))
-            })
+            self.engine
+                .state(id)
+                .is_some_and(|state| state.is_troubled())
         })
     }
 
@@ -162,10 +167,12 @@ impl Node {
     pub(crate) fn listed_skill(&self, now: Timestamp, name: &str) -> Option<SkillListItem> {
         let record = self.find_record(now, name)?;
         let cause = self.cause_of(&record);
-        Some(SkillListItem::new(record, cause, &self.catalog))
+        let mut listed = SkillListItem::new(record, cause, &self.catalog);
+        listed.impact = self.impact_of(now, name);
+        Some(listed)
     }
 
-    fn find_record(&self, now: Timestamp, name: &str) -> Option<Record> {
+    pub(super) fn find_record(&self, now: Timestamp, name: &str) -> Option<Record> {
         self.engine
             .record(now, name)
             .or_else(|| self.fleet.peer_record(name))
@@ -196,6 +203,7 @@ impl Node {
         Ok(SkillDetails {
             cause: self.cause_of(&record),
             record,
+            impact: self.impact_of(now, name),
             facts,
             metadata,
             accept_command,

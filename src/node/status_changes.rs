@@ -30,6 +30,11 @@ impl Node {
         let mut pending = PendingWrites::default();
         while let Some(effect) = self.engine.poll_effect() {
             self.fleet.handle_effect(&effect);
+
+            if let EngineEffect::Status(record) | EngineEffect::Refresh(record) = &effect {
+                self.impact
+                    .note_status(&record.skill, record.status, record.since.into());
+            }
             let cause =
                 |record: &Record| cause_of(record, &self.catalog, &self.engine, &self.fleet);
             feed(&effect, cause, &self.catalog, &mut self.effects);
