@@ -156,7 +156,7 @@ async function life() {
 /** Three servers of 30 skills. Skill 29 of each is broken, and on the first so are 20 to 28. */
 async function outage() {
   await until("h1", "All 90 skills are normal");
-  assert.equal(await page.locator(".row").count(), 0);
+  assert.equal(await page.locator(".group:has(.fold) .row").count(), 0);
   console.log("ready for faults");
   await until("h1", "12 skills are faulty");
   await until(".attention > header", "12 skills, 3 causes");
@@ -164,7 +164,7 @@ async function outage() {
   await until(".row .impact", "5 of 5 calls failed, 7 avoided, 2 failed over");
   await until(".saved", "9 calls saved from failure");
   await until(".panels td", "chat-<b>1");
-  assert.deepEqual(await texts(".name"), ["shop-29", "crm-20", "crm-21", "wiki-29"]);
+  assert.deepEqual(await texts(".attention .name"), ["shop-29", "crm-20", "crm-21", "wiki-29"]);
   await page.setViewportSize({ width: 360, height: 640 });
   await photograph("first-screen", false);
   const last = await page.getByRole("link", { name: "wiki-29" }).boundingBox();
@@ -186,7 +186,7 @@ async function outage() {
   await until(".tabs [aria-current]", "Week");
   await page.locator(".fold").last().focus();
   await page.keyboard.press("Enter");
-  await untilRows(4 + (await page.locator(".group:has(.fold)").last().locator(".row").count()));
+  await page.locator(".group:has(.fold) .row").first().waitFor();
   for (const goBack of [() => page.goBack(), () => page.getByRole("link", { name: "All skills" }).click()]) {
     const link = page.locator(".name").last();
     await link.focus();

@@ -142,7 +142,7 @@ async fn the_command_for_a_drift_settles_it_as_pasted_in_any_folder() {
     for name in names {
         daemon.until_is(name, "degraded drift").await;
         let report = project.run(&["status", "--json", "--", name]).await.json();
-        let command = report["accept_command"].as_str().unwrap();
+        let command = report["skills"][0]["accept_command"].as_str().unwrap();
         let ran = Command::new("/bin/sh")
             .args(["-c", command])
             .current_dir(&elsewhere)

@@ -110,8 +110,7 @@ export const shortMessage = (message) =>
 
 /** @type {(cause: {reason: string | null, message: string}) => Child} */
 export function why(cause) {
-  const message = cause.reason === "drift" ? shortMessage(cause.message) : cause.message;
-  return [cause.reason && h("b", {}, reasonText(cause)), message];
+  return [cause.reason && h("b", {}, reasonText(cause)), shortMessage(cause.message)];
 }
 
 /**

@@ -52,10 +52,10 @@ export function row(skill, list) {
       skillLink(skill.skill, list, "a.name"),
       lifecycleTag(skill),
       skill.tags.slice(0, MAX_TAGS).map((tag) => [" ", h("span.tag", {}, tag)]),
-      " ",
-      seenTag(skill),
       skill.status !== "normal" && [" ", h("span.age", {}, age(skill))],
       trialText(skill) && [" ", h("span.age", {}, trialText(skill))],
+      // That a broken skill once returned data is no news, and would read as if it still did.
+      !(needsAttention(skill) && skill.seen === "data") && [" ", seenTag(skill)],
       note && h("p.why", {}, note),
       impact && h("p.impact", {}, impact),
     ),

@@ -211,7 +211,9 @@ export const skill = {
   async load(isRefresh) {
     const wanted = subject();
     const record = live.skills.get(name());
-    const key = `${wanted} ${record?.since} ${record?.reason} ${record?.watch_list.length}`;
+    // A message counts the failures in a row, which is no reason to load everything again.
+    const problem = record?.message.replace(/\d+/g, "");
+    const key = `${wanted} ${record?.since} ${problem} ${record?.watch_list.length}`;
     if (key === loaded.key && !isRefresh) return;
     const encoded = encodeURIComponent(name());
     try {

@@ -81,7 +81,7 @@ function onset({ history, history_error }) {
         {},
         h("span", {}, last_good ? "First bad probe" : "Earliest bad probe"),
         facts(first_bad),
-        h("pre", {}, first_bad.message),
+        h("pre", {}, shortMessage(first_bad.message ?? "")),
       ),
     ),
   );
