@@ -121,11 +121,7 @@ function routers() {
         total > 0 && `: ${number(saved.avoided)} avoided, ${number(saved.failed_over)} failed over`,
         ".",
       ),
-    table(
-      ["Connected", "Calls", "Failed", "Heard"],
-      rows,
-      "None is connected, so no agent is kept from a broken skill.",
-    ),
+    table(["Connected", "Calls", "Failed", "Heard"], rows, "None is reporting to this daemon."),
     moreButton("routers", amount, routers.length, routers.length, "router"),
     more_routers ? h("p.faint", {}, `${number(more_routers)} more are connected.`) : null,
   );
