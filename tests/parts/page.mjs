@@ -164,7 +164,7 @@ async function outage() {
   await until(".row .impact", "5 of 5 calls failed, 7 avoided, 2 failed over");
   await until(".saved", "9 calls saved from failure");
   await until(".panels td", "chat-<b>1");
-  assert.deepEqual(await texts(".attention .name"), ["shop-29", "crm-20", "crm-21", "wiki-29"]);
+  assert.deepEqual(await texts(".faulty .name"), ["shop-29", "crm-20", "crm-21", "wiki-29"]);
   await page.setViewportSize({ width: 360, height: 640 });
   await photograph("first-screen", false);
   const last = await page.getByRole("link", { name: "wiki-29" }).boundingBox();
@@ -190,14 +190,22 @@ async function outage() {
   for (const goBack of [() => page.goBack(), () => page.getByRole("link", { name: "All skills" }).click()]) {
     const link = page.locator(".name").last();
     await link.focus();
-    const place = () => page.evaluate(() => [location.hash, scrollY, document.activeElement.textContent]);
+    // Rows above it may come and go, so its place is measured on the screen.
+    const place = () =>
+      page.evaluate(() => [
+        location.hash,
+        document.activeElement.getBoundingClientRect().top,
+        document.activeElement.textContent,
+      ]);
     const left = await place();
-    assert.ok(left[1] > 500);
+    assert.ok((await page.evaluate(() => scrollY)) > 500);
     await page.keyboard.press("Enter");
     await until("h2", "About");
     await goBack();
     await until(".name:focus", left[2]);
-    assert.deepEqual(await place(), left);
+    const [hash, top] = await place();
+    assert.equal(hash, left[0]);
+    assert.ok(Math.abs(top - left[1]) <= 1, `it was at ${left[1]}, and is at ${top}`);
   }
 
   await page.getByLabel("A request to try").fill("where is my parcel");

@@ -82,7 +82,8 @@ async fn in_an_outage_the_page_leads_with_each_cause_and_keeps_up_with_errors_an
         }
     }
     let project = Project::new(skills.into());
-    project.configure(json!({"http": {"token": "0123456789abcdef"}}));
+    // A busy machine lowers scores, which would move rows to the watch list.
+    project.configure(json!({"http": {"token": "0123456789abcdef"}, "watch_list": {"score": 1}}));
     let daemon = project.start().await;
     let browser = visit(&project.web_url("/"), "outage");
     browser.until_it_says("ready for faults").await;
