@@ -17,6 +17,7 @@ mod accept;
 mod alerting;
 mod catalog;
 mod causes;
+mod change_log;
 mod contracts;
 mod effect;
 mod impact;
@@ -41,6 +42,7 @@ pub(crate) use accept::CommandOutcome;
 use alerting::{Alerting, SkillView};
 pub(crate) use alerting::{DowntimeQuery, OutboxStatus};
 use catalog::Catalog;
+use change_log::ChangeLog;
 use effect::EffectQueue;
 pub(crate) use effect::{FeedEvent, NodeEffect};
 use membership::MembershipTracker;
@@ -88,6 +90,7 @@ pub(crate) struct Node {
     problems: OwnProblems,
     /// The broken skills that depend on others, each with the cause that the feed last got.
     dependent_causes: HashMap<String, Option<Cause>>,
+    change_log: ChangeLog,
     stalls: StallDetector,
     uptime: Uptime,
     impact: ImpactLedger,
@@ -164,6 +167,7 @@ impl Node {
             probes: ProbeTracker::default(),
             problems: OwnProblems::default(),
             dependent_causes: HashMap::new(),
+            change_log: ChangeLog::default(),
             stalls: StallDetector::default(),
             uptime: Uptime::new(now),
             impact: ImpactLedger::new(now),
@@ -233,6 +237,7 @@ impl Node {
         self.record_uptime(now);
         self.process_engine_effects(now);
         self.feed_changed_causes(now);
+        self.change_log.flush();
         self.tick_impact(now);
         let skills = SkillView::new(&self.catalog, &self.engine);
         self.alerting

@@ -2,7 +2,7 @@
 
 use anstream::println;
 
-use super::format::{GRAY_HEADINGS, age, gray_row, percent};
+use super::format::{GRAY_HEADINGS, age, describe_impact, gray_row, percent};
 use crate::cli::style::{self, paint};
 use crate::control::SkillReport;
 use crate::store::{EventRow, ProbeRow};
@@ -42,6 +42,21 @@ fn fact_rows(report: &SkillReport) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     let mut add = |label: &str, value: String| rows.push([paint(style::FAINT, label), value]);
 
+    if let Some(cause) = report
+        .cause
+        .as_ref()
+        .filter(|_| record.status >= Status::Degraded)
+    {
+        add("cause", cause.label.clone());
+    }
+    if let Some(impact) = report.impact
+        && let Some(counts) = describe_impact([impact])
+    {
+        add(
+            "impact",
+            format!("{counts}, in the last {}", age(impact.since)),
+        );
+    }
     if let Some(score) = explain_score(record) {
         add("score", score);
     }
