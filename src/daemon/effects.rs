@@ -61,9 +61,11 @@ impl Daemon {
         }
     }
 
-    fn feed_event(&self, mut event: FeedEvent) {
+    fn feed_event(&mut self, mut event: FeedEvent) {
         if let FeedEvent::Status(skill) | FeedEvent::Record(skill) = &mut event {
             skill.impact = self.node.impact_of(self.clock.now(), &skill.record.skill);
+            self.fed_messages
+                .note(&skill.record.skill, &skill.record.message);
         }
         match event {
             FeedEvent::Status(skill) => self.send_to_feed("status", &skill),

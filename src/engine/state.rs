@@ -87,6 +87,12 @@ pub enum StateOrigin {
 }
 
 impl SkillState {
+    /// Whether it is broken, or its probes give no evidence.
+    pub fn is_troubled(&self) -> bool {
+        self.status >= Status::Degraded
+            || matches!(self.reason, Some(Reason::Stale | Reason::Inconclusive))
+    }
+
     /// The state of a skill about which nothing is known.
     pub fn new(now: Timestamp) -> Self {
         Self {
