@@ -15,9 +15,12 @@ use crate::wire::{Advice, ConcernKind, Reason, Record};
 
 const NOTHING_TO_ACCEPT: &str = "there was nothing to accept";
 
-/// Runs a command with the service's secrets, as root, who alone may write beside its config.
-const WITH_SERVICE_SECRETS: &str =
-    "sudo systemd-run --quiet --pty --pipe --collect -p EnvironmentFile=-/etc/skillwatch/env";
+/// Runs a command with the service's user and secrets, so that no skill's program runs as root.
+const AS_SERVICE: &str = "sudo systemd-run --quiet --pipe --collect --uid=skillwatch \
+    -p EnvironmentFile=-/etc/skillwatch/env -E HOME=/var/cache/skillwatch";
+/// That user may not write beside its config, so root does.
+const INSTALL_LOCK: &str = "printf '%s\\n' \"$lock\" | sudo tee /etc/skillwatch/skillwatch.lock \
+    >/dev/null && sudo systemctl reload skillwatch";
 
 /// How one part of a command went.
 #[derive(Clone, Debug)]
@@ -57,25 +60,26 @@ impl Node {
         Some(match pin.filter(|_| has_drifted) {
             // Without the option the new pin would lose its values, and `tolerance` would not work.
             Some(pin) if pin.cases.iter().any(|case| case.has_values()) => {
-                self.editing_command("pin --values", Some(id))
+                self.pin_command("pin --values", id)
             }
-            Some(_) => self.editing_command("pin", Some(id)),
+            Some(_) => self.pin_command("pin", id),
             None => self.command("accept", Some(id)),
         })
     }
 
-    /// A command that calls skills itself, and then writes beside the config.
-    pub(super) fn editing_command(&self, verb: &str, skill: Option<&str>) -> String {
-        let command = self.command(verb, skill);
-        if self.alerting.has_system_config() {
-            // systemd would expand a single `$`.
-            format!("{WITH_SERVICE_SECRETS} {}", command.replace('$', "$$"))
-        } else {
-            command
+    fn pin_command(&self, verb: &str, skill: &str) -> String {
+        if !self.alerting.has_system_config() {
+            return self.command(verb, Some(skill));
         }
+        let pin = self.command(&format!("{verb} --print"), Some(skill));
+        // systemd would expand a single `$`.
+        format!(
+            "lock=$({AS_SERVICE} {}) && {INSTALL_LOCK}",
+            pin.replace('$', "$$")
+        )
     }
 
-    fn command(&self, verb: &str, skill: Option<&str>) -> String {
+    pub(super) fn command(&self, verb: &str, skill: Option<&str>) -> String {
         if self.alerting.has_system_config() {
             // Unless it is named, a config in the current folder would be taken in its place.
             self.alerting

@@ -223,7 +223,7 @@ impl Node {
             silences: self.alerting.silences(now),
             open_maintenance_windows: windows.filter(|window| window.is_open(now, zone)).count(),
             problems: self.problems.messages().cloned().collect(),
-            params_command: self.editing_command("params", None),
+            params_command: self.command("params", None),
         }
     }
 }

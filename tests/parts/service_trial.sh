@@ -54,6 +54,14 @@ done
 as "$USER" skillwatch silence flag --for 1h
 as "$USER" skillwatch accept flag
 until_true has_status flag normal
+
+# The status page's command settles the drift of a pinned skill.
+skillwatch pin flag
+echo '{"sum": 1}' >/opt/reply.json
+until_true has_status flag degraded
+eval "$(skillwatch status flag --json | "$parts/service/bin/python" -c \
+    'import json, sys; print(json.load(sys.stdin)["skills"][0]["accept_command"])')"
+until_true has_status flag normal
 rm /opt/reply.json
 until_true router_ranks '["hello"]'
 

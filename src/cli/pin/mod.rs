@@ -41,6 +41,9 @@ pub(crate) struct PinOptions {
     /// `tolerance` setting needs it
     #[arg(long)]
     values: bool,
+    /// Print the new lock file and do not write it, for a user who may not
+    #[arg(long)]
+    print: bool,
 }
 
 /// Pins the chosen skills. One that fails keeps its old pin, and an interruption changes nothing.
@@ -81,17 +84,22 @@ pub(crate) async fn run(config: &Path, options: &PinOptions) -> anyhow::Result<E
         }
     }
 
-    let path = config.with_file_name(LockFile::FILE_NAME);
-    let result = if lock == *old_lock {
-        "is unchanged"
-    } else {
-        write_atomically(&path, &lock.to_text())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        "was written; review it and commit it"
-    };
     let table = style::table(["RESULT", "SKILL", "WHAT"], rows);
-    println!("{table}\n\n{} {result}", path.display());
-    reload_lock_in_daemon(&registry).await;
+    if options.print {
+        anstream::eprintln!("{table}");
+        std::io::stdout().write_all(lock.to_text().as_bytes())?;
+    } else {
+        let path = config.with_file_name(LockFile::FILE_NAME);
+        let result = if lock == *old_lock {
+            "is unchanged"
+        } else {
+            write_atomically(&path, &lock.to_text())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            "was written; review it and commit it"
+        };
+        println!("{table}\n\n{} {result}", path.display());
+        reload_lock_in_daemon(&registry).await;
+    }
 
     // Outcomes sort with the worst first.
     Ok(match unpinned_outcomes.into_iter().min() {
