@@ -193,6 +193,9 @@ async fn the_shipped_cluster_passes_texts_to_daemons_and_not_to_routers() {
     let report = until_api(&here, |it| it["total"] == 1).await;
     assert_eq!(report["groups"][0]["request"], "translate a contract");
     router.flush().await.unwrap();
-    assert!(overheard().is_empty());
+    // The gateway's reports, which say that it is there, are open to other routers.
+    let mut subjects = overheard();
+    subjects.retain(|subject| subject != "skillwatch.report");
+    assert_eq!(subjects, [""; 0]);
     daemon.stop().await;
 }
