@@ -55,7 +55,8 @@ as "$USER" skillwatch silence flag --for 1h
 as "$USER" skillwatch accept flag
 until_true has_status flag normal
 
-# The status page's command settles the drift of a pinned skill.
+# The status page's command settles the drift of a pinned skill. Its systemd-run needs the system bus.
+systemctl start dbus
 skillwatch pin flag
 echo '{"sum": 1}' >/opt/reply.json
 until_true has_status flag degraded
