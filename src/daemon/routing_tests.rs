@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use super::search_input::{SearchInput, compute};
+use super::search_input::SearchInput;
 use crate::disk;
 use crate::drift::Reroute;
 use crate::embeddings::Searcher;
@@ -25,6 +25,7 @@ use crate::node::{ReroutesBySkill, RoutingReview};
 use crate::search::{
     CaseResult, CatalogWording, DEFAULT_TOP, SearchIndex, SkillWording, WordingChange, Wordings,
 };
+use crate::sync::compute;
 use crate::text::{count, short_hash};
 
 /// The number is the version of the format.

@@ -30,9 +30,3 @@ impl SearchInput {
         self.embedder.get_or_init(create).clone()
     }
 }
-
-/// Does heavy work on another thread, so that the search thread goes on answering.
-pub(super) async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let result = tokio::task::spawn_blocking(work).await;
-    result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}

@@ -11,13 +11,14 @@ use std::sync::Arc;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use super::search_input::{SearchInput, compute};
+use super::search_input::SearchInput;
 use crate::control::{ControlRequest, ControlResponse, MAX_RECORDS_PER_QUERY, Query, send_query};
 use crate::embeddings::Searcher;
 use crate::search::{
     SearchAnswer, SearchDocument, SearchIndex, SearchRequest, SkillHealth, awaits_wording,
     is_offered,
 };
+use crate::sync::compute;
 use crate::wire::Status;
 
 const MAX_CONCURRENT_SEARCHES: usize = 16;
@@ -170,10 +171,7 @@ async fn search_with_health(
             };
             known.extend(positions.iter().map(|it| (*it, SkillHealth::default())));
             for record in skills.into_iter().map(|it| it.record) {
-                let health = SkillHealth {
-                    status: record.status,
-                    reason: record.reason,
-                };
+                let health = SkillHealth::from(&record);
                 known.extend(index.position_of(&record.skill).map(|it| (it, health)));
             }
         }

@@ -16,6 +16,7 @@ use crate::search::{
     CaseResult, SearchAnswer, SearchIndex, SearchRequest, Similarities, SkillHealth, SkillVectors,
     Vector, run_case, texts_to_embed,
 };
+use crate::sync::compute;
 
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
 /// How long a search waits for the vectors of skills, which is enough to read them from disk.
@@ -48,10 +49,15 @@ struct ModelLink {
 pub(crate) struct RoutingTestRun {
     pub results: Vec<CaseResult>,
     pub used_embeddings: bool,
-    /// Says so if there is a model, and it could not be used.
-    pub warning: Option<String>,
-    /// The cause alone, for a caller that does not go on by words.
+    /// Why the model could not be used, if there is one.
     pub model_error: Option<String>,
+}
+
+impl RoutingTestRun {
+    /// Says so if the tests fell back to words.
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.model_error.clone().map(fallback_warning)
+    }
 }
 
 impl Searcher {
@@ -134,7 +140,7 @@ impl Searcher {
         };
         let used_embeddings = vectors.is_some();
         let (index, cases) = (self.index.clone(), cases.to_vec());
-        let running = tokio::task::spawn_blocking(move || {
+        let running = compute(move || {
             let run = |(number, case)| {
                 let similarities = vectors
                     .as_ref()
@@ -143,13 +149,10 @@ impl Searcher {
             };
             cases.iter().enumerate().map(run).collect()
         });
-        let results = running
-            .await
-            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        let results = running.await;
         RoutingTestRun {
             results,
             used_embeddings,
-            warning: model_error.clone().map(fallback_warning),
             model_error,
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::index::SearchIndex;
 use super::ranking::{RankedSkill, SearchRequest};
 use crate::text::one_line;
-use crate::wire::{Reason, Status};
+use crate::wire::{Reason, Record, Status};
 
 const MAX_DESCRIPTION_CHARS: usize = 200;
 
@@ -19,6 +19,15 @@ const MAX_DESCRIPTION_CHARS: usize = 200;
 pub struct SkillHealth {
     pub status: Status,
     pub reason: Option<Reason>,
+}
+
+impl From<&Record> for SkillHealth {
+    fn from(record: &Record) -> Self {
+        Self {
+            status: record.status,
+            reason: record.reason,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -99,7 +99,7 @@ pub(crate) async fn run(config: &ConfigFile, options: &SearchOptions) -> anyhow:
         if let Some(cases) = &cases {
             let run = searcher.run_tests(cases, top).await;
             progress.finish_and_clear();
-            warnings.extend(run.warning.clone());
+            warnings.extend(run.warning());
             return test_report::report(&run, &warnings, options);
         }
         let health = match options.from {
@@ -184,15 +184,7 @@ async fn health_from_daemon(config: &ConfigFile) -> Option<HashMap<String, Skill
         return None;
     };
     let records = overview.skills.into_iter().map(|item| item.record);
-    let by_id = records.map(|it| {
-        (
-            it.skill,
-            SkillHealth {
-                status: it.status,
-                reason: it.reason,
-            },
-        )
-    });
+    let by_id = records.map(|it| (it.skill.clone(), SkillHealth::from(&it)));
     Some(by_id.collect())
 }
 
