@@ -55,6 +55,8 @@ mod gateway;
 #[cfg(feature = "daemon")]
 mod limits;
 #[cfg(feature = "daemon")]
+mod memory;
+#[cfg(feature = "daemon")]
 mod node;
 #[cfg(feature = "daemon")]
 mod probe;

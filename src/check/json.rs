@@ -62,7 +62,7 @@ pub(crate) fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 
 fn next_backslash(json: &str, from: usize) -> Option<usize> {
     let rest = json.as_bytes().get(from..)?;
-    Some(from + rest.iter().position(|byte| *byte == b'\\')?)
+    Some(from + memchr::memchr(b'\\', rest)?)
 }
 
 /// The UTF-16 code unit of the `\uXXXX` escape at `index`, if there is one.

@@ -4,7 +4,7 @@
 //! Whether the answer reports an error is not decided here, but in the `reading` module.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::Fault;
 use super::json::{self, JsonError};
-use super::payload::{lacks_data, unwrap_payload};
+use super::payload::{into_payload, lacks_data, unwrap_payload};
 use crate::wire::Reason;
 
 /// A reply may have one JSON object for each this many bytes of its skill's `max_reply`.
@@ -154,7 +154,13 @@ impl Output {
     }
 
     /// Finds the payload inside the value's wrappers. Without this, `data` is the same as `value`.
-    pub(super) fn locate_payload(&mut self) {
+    ///
+    /// `parsed` is the value without its transport wrappers, if that has been parsed already.
+    pub(super) fn locate_payload(&mut self, parsed: Option<Value>) {
+        if let Some(parsed) = parsed {
+            self.payload = PayloadLocation::Parsed(Arc::new(into_payload(parsed)));
+            return;
+        }
         self.payload = match unwrap_payload(&self.value) {
             Cow::Borrowed(data) if std::ptr::eq(data, &*self.value) => PayloadLocation::WholeValue,
             Cow::Borrowed(_) => PayloadLocation::InsideValue,
@@ -203,7 +209,7 @@ impl Output {
 
     /// A fast hash of the body. It may differ between builds, so it must not be stored.
     pub(crate) fn quick_hash(&self) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.body)
+        foldhash::quality::FixedState::default().hash_one(&self.body)
     }
 }
 

@@ -196,7 +196,7 @@ fn probe_table<'a>(title: &str, probes: impl Iterator<Item = &'a ProbeRow>) -> S
     let rows = probes.map(|probe| {
         [
             style::local_time(probe.at),
-            probe.outcome.clone(),
+            probe.outcome.to_string(),
             or_dash(probe.latency_ms.map(text::millis)),
             probe.message.clone().unwrap_or_default(),
         ]

@@ -133,7 +133,7 @@ impl<'a> OnDemandRunner<'a> {
     pub(crate) fn prefer_pinned_params(&self, lock: &LockFile) {
         for (id, learned) in &self.learned {
             let pinned = lock.skills.get(id).and_then(|pin| pin.generated_params());
-            learned.lock().generated.preferred = pinned.cloned();
+            learned.lock().generated.get_mut().preferred = pinned.cloned();
         }
     }
 
@@ -153,7 +153,7 @@ impl<'a> OnDemandRunner<'a> {
                 if let ProbeTarget::Skill(skill, Some(siblings)) = target
                     && let Some(learned) = self.learned.get(&*skill.plan.id)
                 {
-                    let generated = learned.lock().generated.clone();
+                    let generated = learned.lock().generated.get().into_owned();
                     if generated.join_round(&self.prober, skill, siblings).await {
                         again.push(index);
                     }

@@ -68,6 +68,7 @@ pub(crate) async fn run(config: &Path, stop: CancellationToken) -> anyhow::Resul
     let (store, stored, mut writer) = Store::open(&state_dir)?;
     let serve = async {
         let mut daemon = Daemon::start(config, state_dir, registry, store.clone(), stored).await?;
+        tokio::spawn(crate::memory::release_periodically());
         let result = daemon.run(&stop, hangups).await;
         daemon.shut_down().await;
         result

@@ -3,6 +3,8 @@
 //!
 //! Paths are stored in baselines and lock files, so their spelling must not change.
 
+use std::borrow::Cow;
+
 use crate::text::one_line;
 
 /// The path of a whole output. Every path into an output starts with it.
@@ -11,11 +13,19 @@ pub(crate) const OUTPUT_ROOT: &str = "/output";
 const MAX_SEGMENT_CHARS: usize = 100;
 
 /// An object's key as one segment of a path. A key that is itself `*` is written `~2`.
-pub(crate) fn escape_key(key: &str) -> String {
+pub(crate) fn escape_key(key: &str) -> Cow<'_, str> {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'~' | b'/' | b'*');
+    if key.len() <= MAX_SEGMENT_CHARS && key.bytes().all(is_plain) {
+        return Cow::Borrowed(key);
+    }
     let escaped = one_line(key, MAX_SEGMENT_CHARS)
         .replace('~', "~0")
         .replace('/', "~1");
-    if escaped == "*" { "~2".into() } else { escaped }
+    if escaped == "*" {
+        "~2".into()
+    } else {
+        escaped.into()
+    }
 }
 
 /// The path of the field `key` in the object at `path`.

@@ -2,12 +2,13 @@
 //! takes the payload out of its envelope. Baselines and pins see only the result, which is how no
 //! secret reaches them.
 
+use std::borrow::Cow;
 use std::ptr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::check::{self, Redactor};
+use crate::check::{self, Output, Redactor};
 use crate::model::{Call, Skill};
 
 /// How far an output's envelopes are opened. A baseline or a pin records the view that it was made
@@ -24,6 +25,26 @@ pub(crate) enum OutputView {
 }
 
 impl OutputView {
+    /// Like [`Self::extract`]. If there is nothing to remove, as is usual, it gives the payload that
+    /// the checks have already found, and neither parses nor copies it.
+    pub(crate) fn of_output<'a>(
+        self,
+        skill: &Skill,
+        output: &'a Output,
+        redactor: &Redactor,
+    ) -> Cow<'a, Value> {
+        if self == Self::Data && skill.unwraps_envelope && skill.drift.ignore.is_empty() {
+            let redactor = redactor.with_variable_names();
+            let data = output.data();
+            let is_whole = ptr::eq(&*data, output.value());
+            if !redactor.would_change(&data) && (is_whole || !redactor.would_change(output.value()))
+            {
+                return data;
+            }
+        }
+        Cow::Owned(self.extract(skill, output.value(), redactor))
+    }
+
     /// The part of `output` that is compared.
     pub(crate) fn extract(self, skill: &Skill, output: &Value, redactor: &Redactor) -> Value {
         let redactor = redactor.with_variable_names();

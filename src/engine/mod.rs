@@ -92,9 +92,9 @@ pub struct Engine {
     seq: u64,
     rng: Xoshiro256PlusPlus,
     /// Boxed, so that the spare capacity of the map costs little memory.
-    entries: HashMap<SkillKey, Box<SkillEntry>>,
+    entries: foldhash::HashMap<SkillKey, Box<SkillEntry>>,
     /// The key of each skill, by its id.
-    keys: HashMap<Arc<str>, SkillKey>,
+    keys: foldhash::HashMap<Arc<str>, SkillKey>,
     last_key: SkillKey,
     /// The tools of each MCP server, by the id of its listing.
     tools: SkillIndex,
@@ -130,8 +130,8 @@ impl Engine {
             epoch,
             seq: 0,
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
-            entries: HashMap::new(),
-            keys: HashMap::new(),
+            entries: HashMap::default(),
+            keys: HashMap::default(),
             last_key: 0,
             tools: SkillIndex::default(),
             calling_workflows: SkillIndex::default(),

@@ -77,10 +77,10 @@ impl Engine {
                 });
             }
         }
-        if reroutes == entry.state.reroutes {
+        if *reroutes == *entry.state.reroutes {
             return;
         }
-        entry.state.reroutes = reroutes;
+        entry.state.reroutes = reroutes.into();
         self.review_watch_list(now, key, Duration::ZERO);
         self.update_status_and_publish(now, key);
         self.publish_drift(now, key, changes_of(&news));

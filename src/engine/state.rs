@@ -5,13 +5,14 @@
 //! caller's business.
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use super::detectors::ProbeHealth;
 use super::releases::Trial;
 use super::reports::{CallHealth, Traffic, Usage};
 use super::reroutes::AnnouncedReroute;
 use super::shifts::{RoutingMetadata, RoutingShift};
-use crate::model::{Duration, Failure, Timestamp};
+use crate::model::{Duration, Failure, LazyBox, Timestamp};
 use crate::wire::{Concern, FailedCall, Reason, Record, Seen, Status};
 
 /// The clocks of two machines may differ by this much without either having been set back.
@@ -57,14 +58,14 @@ pub struct SkillState {
     /// Only for a skill that routers have reported on while it was not probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) call_health: Option<Box<CallHealth>>,
-    pub(super) usage: Usage,
-    pub(super) watch_list: Vec<Concern>,
+    pub(super) usage: LazyBox<Usage>,
+    pub(super) watch_list: ThinVec<Concern>,
     #[serde(rename = "pitch")]
     pub(super) routing_metadata: Option<Box<RoutingMetadata>>,
     pub(super) shift: Option<Box<RoutingShift>>,
     /// The routing tests that its changes have broken.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) reroutes: Vec<AnnouncedReroute>,
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
+    pub(super) reroutes: ThinVec<AnnouncedReroute>,
     /// Only for a gray version.
     pub(super) trial: Option<Box<Trial>>,
     /// Rises each time that a daemon starts to watch the skill.

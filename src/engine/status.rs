@@ -211,7 +211,7 @@ impl SkillEntry {
             seen: self.seen(),
             metrics,
             factors: (state.status != Status::Unknown).then_some(factors),
-            watch_list: state.watch_list.clone(),
+            watch_list: state.watch_list.to_vec(),
             lifecycle: self.plan.lifecycle,
             gray: self.gray_summary(),
             since: state.since.to_datetime(),

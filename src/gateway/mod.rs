@@ -10,7 +10,6 @@
 //! - `tools`: which tools are offered or found, and where a call goes.
 //! - `relay`: answers clients, and passes on all that is not about tools.
 //! - `loops` and `reload`: keep the gateway from being its own server, and follow the user's files.
-//! - `memory`: returns freed memory to the system.
 //!
 //! `install` stands apart, and puts the gateway into a client's config.
 //!
@@ -20,7 +19,6 @@ mod caller;
 mod calls;
 pub(crate) mod install;
 mod loops;
-mod memory;
 mod miss_file;
 mod path_store;
 mod relay;
@@ -92,7 +90,7 @@ pub(crate) async fn run(
     // These are tasks, so that they are not polled each time that a request arrives.
     let mut upkeep = tokio::spawn(upkeep);
     let reloading = tokio::spawn(reloader.run(hangups, tools.clone(), upstreams.clone()));
-    let releasing = tokio::spawn(memory::release_periodically());
+    let releasing = tokio::spawn(crate::memory::release_periodically());
     let result = tokio::select! {
         result = serving => result,
         ended = &mut upkeep => Err(ended.unwrap_or_else(anyhow::Error::from)),

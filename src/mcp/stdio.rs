@@ -175,7 +175,7 @@ impl ServerTask {
         while let Ok(buffer) = stdout.fill_buf().await
             && !buffer.is_empty()
         {
-            let newline = buffer.iter().position(|byte| *byte == b'\n');
+            let newline = memchr::memchr(b'\n', buffer);
             let taken = newline.map_or(buffer.len(), |index| index + 1);
             if !is_skipping {
                 line.extend_from_slice(&buffer[..taken]);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use futures_util::future::BoxFuture;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, Response};
@@ -29,6 +29,8 @@ use crate::wire::Reason;
 
 /// The wait before a stream is resumed, unless the server asks for a longer one.
 const MIN_RESUME_DELAY: Duration = Duration::from_millis(250);
+/// A server ends a stream right after its response, if it ends it at all.
+const STREAM_END_TIMEOUT: Duration = Duration::from_millis(250);
 /// Room for the JSON-RPC envelope around a result, on top of the request's limit.
 const ENVELOPE_BYTES: usize = 4096;
 
@@ -193,6 +195,7 @@ impl StreamableTransport {
                     }
                 }
                 if result.is_some() {
+                    read_to_end(events);
                     return Ok(result);
                 }
             }
@@ -274,6 +277,15 @@ impl StreamPosition {
         if let Some(millis) = retry_millis {
             self.resume_delay = Duration::from_millis(millis).max(MIN_RESUME_DELAY);
         }
+    }
+}
+
+/// Lets a stream end by itself, without waiting for that. If it were dropped a moment too soon, its
+/// connection would be closed, and the next request would have to open another.
+fn read_to_end(mut events: sse::EventStream) {
+    if !matches!(events.next().now_or_never(), Some(None)) {
+        let reading = async move { while let Some(Ok(_)) = events.next().await {} };
+        tokio::spawn(tokio::time::timeout(STREAM_END_TIMEOUT, reading));
     }
 }
 

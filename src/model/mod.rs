@@ -17,6 +17,7 @@ mod drift_rules;
 mod epoch;
 mod file_line;
 mod json_array;
+mod lazy_box;
 mod listing;
 mod observation;
 mod param_layout;
@@ -45,6 +46,7 @@ pub use drift_rules::{DriftRules, PinScope, Tolerance};
 pub use epoch::next_epoch;
 pub use file_line::FileLine;
 pub(crate) use json_array::serde_as_array;
+pub use lazy_box::LazyBox;
 pub use listing::{
     ApiOperation, DocumentRemark, FunctionPresence, FunctionRevision, ListedSkill, Listing,
     MAX_FUNCTIONS, MAX_LISTED_SKILLS, ResponseLink, SkillDocument,

@@ -128,9 +128,22 @@ pub enum Outcome {
     Skipped,
 }
 
+impl Outcome {
+    /// The word for it in JSON and in the history.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Drift => "drift",
+            Self::Inconclusive => "inconclusive",
+            Self::Pass => "pass",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(self.name())
     }
 }
 

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
+use thin_vec::ThinVec;
 
 use super::workflow::Workflow;
 use super::{
@@ -18,7 +19,8 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// One tool of an AI agent, with all that is needed to probe it.
 ///
-/// There may be tens of thousands, so the parts that are usually equal are shared through `Arc`s.
+/// There may be tens of thousands, so the parts that are usually equal are shared through `Arc`s,
+/// and the lists that are usually empty take one word each.
 #[derive(Clone, Debug)]
 pub struct Skill {
     /// The part that the engine needs.
@@ -27,7 +29,7 @@ pub struct Skill {
     pub place: FileLine,
     /// For a discovered skill, the keys that lead to its settings in skillwatch.yaml, like
     /// `servers`, `github`, `tools`, `search`. Empty for a skill from a probe file.
-    pub config_path: Vec<String>,
+    pub config_path: ThinVec<String>,
     /// `None` for a workflow, and for a skill that is listed but has no way to be called.
     pub call: Option<Call>,
     pub workflow: Option<Arc<Workflow>>,
@@ -35,7 +37,7 @@ pub struct Skill {
     /// The calls that one probe makes. Never empty.
     pub cases: Arc<[ProbeCase]>,
     /// The user's `checks`, which must hold for every output.
-    pub rules: Vec<Rule>,
+    pub rules: ThinVec<Rule>,
     /// The user's own test of whether a reply is an error. It replaces the built-in one.
     pub error_when: Option<Box<Rule>>,
     pub fingerprint: Arc<FingerprintSpec>,
@@ -50,13 +52,13 @@ pub struct Skill {
     /// The size of the largest reply that is read, in bytes.
     pub max_reply_bytes: usize,
     /// Every daily limit that a call of this skill counts against.
-    pub call_limits: Vec<CallLimit>,
+    pub call_limits: ThinVec<CallLimit>,
     /// It is taken to be read-only, so a probe's request may be sent twice.
     pub is_repeatable: bool,
     /// Whether that is only a guess, which is not enough to send an agent's call twice.
     pub read_assumption: ReadAssumption,
     /// The skills that it needs. Alerts list its faults under theirs.
-    pub depends_on: Vec<String>,
+    pub depends_on: ThinVec<String>,
     /// The skills that the gateway may call in its place.
     pub fallbacks: Box<[String]>,
     pub hints: Option<Arc<RoutingHints>>,
@@ -67,7 +69,7 @@ pub struct Skill {
     pub has_long_timeout: bool,
     pub owner: Option<String>,
     pub runbook: Option<String>,
-    pub tags: Vec<String>,
+    pub tags: ThinVec<String>,
     /// The keys of its manifest that skillwatch gives no meaning to.
     pub metadata: Map<String, Value>,
 }

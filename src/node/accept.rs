@@ -193,7 +193,7 @@ impl Node {
     /// fail. Gives a sentence on it, or `None` if there was neither.
     fn clear_learned_obstacles(&self, id: &str) -> Option<&'static str> {
         let mut learned = self.catalog.learned(id)?.lock();
-        let leftovers = std::mem::take(&mut learned.workflow.pending_cleanups);
+        let leftovers = std::mem::take(&mut learned.workflow.get_mut().pending_cleanups);
         if learned.replies.caused_last_failure {
             learned.replies = Default::default();
             Some("its replies are no longer held to what they used to be")

@@ -31,8 +31,8 @@ pub(super) struct CatalogChange {
 pub(super) struct Catalog {
     registry: Registry,
     redactor: Arc<Redactor>,
-    entries: HashMap<Arc<str>, CatalogEntry>,
-    learned: HashMap<Arc<str>, SharedLearnedState>,
+    entries: foldhash::HashMap<Arc<str>, CatalogEntry>,
+    learned: foldhash::HashMap<Arc<str>, SharedLearnedState>,
     /// Each source's last good list, by listing id.
     lists: HashMap<String, KnownTools>,
     /// The ids that come from each source, its listing's among them, by listing id.
@@ -57,7 +57,7 @@ impl Catalog {
         Self {
             registry,
             redactor,
-            entries: HashMap::new(),
+            entries: HashMap::default(),
             learned,
             lists,
             members: HashMap::new(),

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::alerting::AlertEvent;
 use super::catalog::CatalogEntry;
@@ -18,7 +19,9 @@ use crate::config::SkillSource;
 use crate::drift::LockFile;
 use crate::engine::ProbeJob;
 use crate::model::workflow::Workflow;
-use crate::model::{Duration, Listing, Observation, ProbeResult, Skill, Timestamp, Verdict};
+use crate::model::{
+    Duration, Listing, Observation, PlanRole, ProbeResult, Skill, Timestamp, Verdict,
+};
 use crate::probe::{SharedLearnedState, SiblingSkills, WorkflowTrace};
 use crate::registry::{KnownTools, Registry};
 use crate::text::one_line;
@@ -263,6 +266,7 @@ impl Node {
 
         let is_demanded = job.is_requested();
         let is_gray = job.plan.rollout.is_some();
+        let is_listing = matches!(job.plan.role, PlanRole::Listing { .. });
         let is_first_of_run = job.is_first_since(self.started);
         if !self.engine.handle_observation(now, job, &observation) {
             return;
@@ -274,7 +278,9 @@ impl Node {
             self.save_skill_now(&id);
         }
         self.log_and_count(&id, &observation);
-        self.note_source_failure(&id, &observation);
+        if is_listing {
+            self.note_source_failure(&id, &observation);
+        }
         self.record_probe(now, &id, &observation);
         if !matches!(observation.verdict, Verdict::Inconclusive(_)) {
             for step in &trace.evidence {
@@ -303,7 +309,10 @@ impl Node {
         let latency_ms = observation.latency_ms;
         tracing::debug!(skill = id, %outcome, latency_ms, "probed {id}: {outcome} {message}");
         let by_outcome = &mut self.probes.counts.by_outcome;
-        *by_outcome.entry(outcome.to_string()).or_default() += 1;
+        match by_outcome.get_mut(outcome.name()) {
+            Some(count) => *count += 1,
+            None => _ = by_outcome.insert(outcome.to_string(), 1),
+        }
     }
 
     /// A server's tools show its failure. The skills of any other source go on as they were, so its
@@ -333,7 +342,7 @@ impl Node {
         let message = observation.verdict.message();
         let row = ProbeRow {
             at: now.to_datetime(),
-            outcome: observation.verdict.outcome().to_string(),
+            outcome: SmolStr::new_static(observation.verdict.outcome().name()),
             latency_ms: observation
                 .latency_ms
                 .map(|ms| (ms * 100.0).round() / 100.0),

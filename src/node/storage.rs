@@ -9,6 +9,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use crate::alert::{AlertState, OutboxMessage};
 use crate::config::Retention;
@@ -74,7 +75,7 @@ pub(crate) struct SkillSnapshot<S = SkillState, L = LearnedState> {
 pub(crate) struct ProbeRow {
     pub at: DateTime<Utc>,
     /// The name of a `model::Outcome`.
-    pub outcome: String,
+    pub outcome: SmolStr,
     pub latency_ms: Option<f64>,
     /// The skill's health score just after the probe.
     pub score: Option<u8>,

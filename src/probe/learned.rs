@@ -13,22 +13,22 @@ use super::kept::KeptParams;
 use super::workflow::WorkflowState;
 use crate::check::{HashKey, NullHistory, Redactor, ReplyHistory};
 use crate::drift::{DriftTracker, PinnedSkill};
-use crate::model::{Call, Skill};
+use crate::model::{Call, LazyBox, Skill};
 
 /// All that is remembered about one skill between its probes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LearnedState {
     /// The parameters that were found for it, if the user gave none.
-    #[serde(rename = "guess")]
-    pub generated: GeneratedParams,
+    #[serde(rename = "guess", skip_serializing_if = "crate::is_default")]
+    pub generated: LazyBox<GeneratedParams>,
     /// The baselines against which drift is detected.
     #[serde(rename = "memory")]
     pub drift: DriftTracker,
     pub replies: ReplyProfile,
     /// Only for a workflow.
     #[serde(rename = "aftermath", skip_serializing_if = "crate::is_default")]
-    pub workflow: WorkflowState,
+    pub workflow: LazyBox<WorkflowState>,
 }
 
 /// What a skill's good replies have been like, which helps to tell whether the next is an error.
@@ -71,7 +71,7 @@ impl LearnedState {
             self.drift.restart_generated_case(skill);
             self.replies.history = ReplyHistory::of_working_skill();
         }
-        self.generated = generated;
+        self.generated.set(generated);
     }
 
     /// The profile against which the next replies are read. It starts afresh if the user has
@@ -108,7 +108,7 @@ impl LearnedState {
     /// not say where generated parameters came from, so any of them may be from a reply.
     pub(crate) fn remove_values(&mut self, key: &HashKey) {
         self.drift.add_key(key);
-        self.generated.withhold();
+        self.generated.get_mut().withhold();
     }
 
     /// A copy that is safe to store. Parameters are left out if they came from a reply or hold a
@@ -116,17 +116,21 @@ impl LearnedState {
     #[must_use]
     pub(crate) fn without_secrets(&self, redactor: &Redactor) -> Self {
         let mut stored = self.clone();
-        if stored.generated.has_listed_values() {
-            stored.generated.withhold();
+        let mut generated = stored.generated.take();
+        if generated.has_listed_values() {
+            generated.withhold();
         }
-        for cleanup in &mut stored.workflow.pending_cleanups {
-            remove_if_secret(&mut cleanup.params, redactor);
-        }
-        if let KeptParams::Known(params) = &stored.generated.params
+        if let KeptParams::Known(params) = &generated.params
             && redactor.finds_secret_in(&params.to_string())
         {
-            stored.generated.params = KeptParams::None;
+            generated.params = KeptParams::None;
         }
+        stored.generated.set(generated);
+        let mut workflow = stored.workflow.take();
+        for cleanup in &mut workflow.pending_cleanups {
+            remove_if_secret(&mut cleanup.params, redactor);
+        }
+        stored.workflow.set(workflow);
         stored
     }
 }

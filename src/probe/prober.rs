@@ -143,7 +143,8 @@ impl Prober {
                 match Box::pin(self.attempt_generated(request, learned, profile.history)).await {
                     Ok(attempt) => attempt,
                     Err(hold) => {
-                        return observe_failed_search(hold, learned.lock().generated.was_not_found);
+                        let was_not_found = learned.lock().generated.get().was_not_found;
+                        return observe_failed_search(hold, was_not_found);
                     }
                 }
             };
@@ -183,7 +184,7 @@ impl Prober {
         learned: &SharedLearnedState,
         history: ReplyHistory,
     ) -> Result<Attempt, Hold> {
-        let mut generated = learned.lock().generated.clone();
+        let mut generated = learned.lock().generated.get().into_owned();
         if let Some(pinned) = request.pin.and_then(PinnedSkill::generated_params) {
             generated.params = KeptParams::Known(pinned.clone());
             generated.is_pinned = true;

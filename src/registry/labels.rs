@@ -26,7 +26,7 @@ impl SkillLabels {
             place: redact(&call_target(skill)),
             server: server_of(skill).as_ref().map(redact),
             tags: skill.tags.iter().map(redact).collect(),
-            depends_on: skill.depends_on.clone(),
+            depends_on: skill.depends_on.to_vec(),
         }
     }
 }

@@ -104,7 +104,7 @@ fn json_rows<T: DeserializeOwned>(
 pub(super) fn probe_row(row: &Row) -> rusqlite::Result<ProbeRow> {
     Ok(ProbeRow {
         at: row.get::<_, Timestamp>(1)?.to_datetime(),
-        outcome: row.get(2)?,
+        outcome: row.get_ref(2)?.as_str()?.into(),
         latency_ms: row.get(3)?,
         score: row.get(4)?,
         message: row.get(5)?,

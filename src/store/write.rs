@@ -93,7 +93,7 @@ fn add_probe(db: &Connection, name: &str, probe: &ProbeRow) -> rusqlite::Result<
     let values = params![
         skill,
         at,
-        probe.outcome,
+        probe.outcome.as_str(),
         probe.latency_ms,
         probe.score,
         probe.message

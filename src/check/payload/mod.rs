@@ -48,6 +48,14 @@ pub(crate) fn unwrap_payload(value: &Value) -> Cow<'_, Value> {
     })
 }
 
+/// Like [`unwrap_payload`], but copies nothing if `value` has no wrappers.
+pub(super) fn into_payload(value: Value) -> Value {
+    match unwrap_payload(&value) {
+        Cow::Borrowed(payload) if std::ptr::eq(payload, &value) => value,
+        payload => payload.into_owned(),
+    }
+}
+
 /// Removes only the transport wrappers. An envelope stays, because it may report an error.
 pub(crate) fn without_transport_wrappers(value: &Value) -> Cow<'_, Value> {
     unwrap_repeatedly(value, open_transport_wrapper)

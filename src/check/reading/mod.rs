@@ -94,13 +94,21 @@ pub(crate) fn classify_reply(
         malformed_json,
     } = Output::parse(reply)?;
 
+    // What had to be parsed out of a string is kept, so that it is parsed only once.
+    let mut parsed = None;
     match apply_error_when(&output, context)? {
         Some(true) => {
             let fault =
                 Fault::unclear("its `error_when` holds").with_evidence(text_of(output.value()));
             return Err(assign_blame(fault, None, context.params));
         }
-        None if skill.unwraps_envelope => check_for_reported_error(&output, status, context)?,
+        None if skill.unwraps_envelope => {
+            let value = without_transport_wrappers(output.value());
+            check_for_reported_error(&output, &value, status, context)?;
+            if let Cow::Owned(value) = value {
+                parsed = Some(value);
+            }
+        }
         Some(false) | None => {}
     }
     if let Some(fault) = malformed_json.or(client_error) {
@@ -114,8 +122,9 @@ pub(crate) fn classify_reply(
                 envelope::output_key(output.value(), skill.contract.output.as_deref())
         {
             output.narrow_to(key);
+            parsed = None;
         }
-        output.locate_payload();
+        output.locate_payload(parsed);
     }
     Ok(output)
 }
@@ -139,10 +148,11 @@ fn apply_error_when(output: &Output, context: &CallContext) -> Result<Option<boo
     rules::evaluate_error_when(rule, context.params, output.value(), &data)
 }
 
-/// Stages 3 to 5: fails if a reply that came as a success reports an error. `status` is its HTTP
-/// status, if it has one.
+/// Stages 3 to 5: fails if a reply that came as a success reports an error. `value` is its value
+/// without transport wrappers, and `status` its HTTP status, if it has one.
 fn check_for_reported_error(
     output: &Output,
+    value: &Value,
     status: Option<u16>,
     context: &CallContext,
 ) -> Result<(), Fault> {
@@ -154,18 +164,17 @@ fn check_for_reported_error(
         }
         return Ok(());
     }
-    let value = without_transport_wrappers(output.value());
     let hints = SkillHints::new(context.skill, context.params);
-    let mut suspected = find_error(&value, &hints);
+    let mut suspected = find_error(value, &hints);
     if suspected.is_none() && output.size() <= MAX_UNRECOGNIZED_ERROR_BYTES {
-        suspected = find_error_by_history(&value, history, &hints);
+        suspected = find_error_by_history(value, history, &hints);
     }
     let Some(suspected) = suspected else {
         return Ok(());
     };
     let is_error = match suspected.confidence {
-        Confidence::Possible => history.is_unlike_earlier_data(&unwrap_payload(&value)),
-        Confidence::Likely => !history.matches_earlier_data(&unwrap_payload(&value)),
+        Confidence::Possible => history.is_unlike_earlier_data(&unwrap_payload(value)),
+        Confidence::Likely => !history.matches_earlier_data(&unwrap_payload(value)),
         Confidence::Certain => true,
     };
     if !is_error || is_declared_record(context.skill, output.value())? {

@@ -46,6 +46,10 @@ impl SecretMatcher {
         self.automaton.is_none()
     }
 
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        self.automaton.as_ref().is_some_and(|it| it.is_match(text))
+    }
+
     /// Replaces each secret in `text` with its label. Secrets that overlap are replaced together by
     /// the label of the first, so that no part of either is left.
     pub(crate) fn replace_all<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -127,7 +127,8 @@ impl Redactor {
 
     /// Whether `text` contains a known secret, in any encoding.
     pub fn finds_secret_in(&self, text: &str) -> bool {
-        matches!(self.text(text), Cow::Owned(_))
+        let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
+        issued.matcher.is_match(text) || self.configured.is_match(text)
     }
 
     /// `text` with each secret replaced by its label. The result is borrowed only if it had none.
@@ -165,6 +166,17 @@ impl Redactor {
                 .collect(),
             Value::Null | Value::Bool(_) => value.clone(),
         }
+    }
+
+    /// Whether [`Self::value`] would remove anything. Asking is far cheaper than copying.
+    pub fn would_change(&self, value: &Value) -> bool {
+        let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
+        if issued.matcher.is_empty() && self.configured.is_empty() {
+            return holds_secret(value, None);
+        }
+        let is_secret =
+            |text: &str| issued.matcher.is_match(text) || self.configured.is_match(text);
+        holds_secret(value, Some(&is_secret))
     }
 
     /// Redacts the value of an object's field. A skill may return credentials that we never gave it
@@ -221,5 +233,21 @@ impl Redactor {
     /// The start of a value's redacted JSON, for a message.
     pub fn preview(&self, value: &Value) -> String {
         self.line(&self.value(value).to_string(), MAX_PREVIEW_CHARS)
+    }
+}
+
+/// Whether `value` has a filled credential field, or any text for which `is_secret` holds.
+fn holds_secret(value: &Value, is_secret: Option<&dyn Fn(&str) -> bool>) -> bool {
+    match value {
+        Value::String(text) => is_secret.is_some_and(|test| test(text)),
+        Value::Number(number) => is_secret.is_some_and(|test| test(&number.to_string())),
+        Value::Array(items) => items.iter().any(|item| holds_secret(item, is_secret)),
+        Value::Object(fields) => fields.iter().any(|(key, value)| {
+            let is_text = value.as_str().is_some_and(|text| !text.is_empty());
+            (is_text && is_credential_field(key))
+                || is_secret.is_some_and(|test| test(key))
+                || holds_secret(value, is_secret)
+        }),
+        Value::Null | Value::Bool(_) => false,
     }
 }

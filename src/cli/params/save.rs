@@ -40,7 +40,7 @@ impl ParamsSlot {
         let place = registry.configured_params(skill).context(missing)?.place;
         let text = registry.text_of(&place.file).context(missing)?;
         let document = EditableDocument::at_line(text, place.line)?;
-        let mut path = skill.config_path.clone();
+        let mut path = skill.config_path.to_vec();
         if path.is_empty() {
             let mut items = document.items_on(place.line)?;
             if items.len() > 1 {

@@ -242,7 +242,7 @@ impl<'a> SkillBuilder<'a> {
         Skill {
             plan: Arc::new(plan),
             place: located.place.clone(),
-            config_path,
+            config_path: config_path.into(),
             call_hash: call.as_ref().map_or(0, |call| {
                 plan::hash_without(call.stable_address(), &file_values)
             }),
@@ -251,7 +251,7 @@ impl<'a> SkillBuilder<'a> {
             contract,
             cases: self.cases.intern(cases),
             drift: self.drift_rules.intern(manifest.drift_rules()),
-            rules: manifest.checks,
+            rules: manifest.checks.into(),
             error_when: manifest.error_when.map(Box::new),
             fingerprint: self.fingerprints.intern(fingerprint),
             unwraps_envelope: manifest.envelope.unwrap_or(true),
@@ -259,17 +259,17 @@ impl<'a> SkillBuilder<'a> {
             max_reply_bytes: manifest
                 .max_reply
                 .map_or(DEFAULT_MAX_REPLY_BYTES, |size| size.0),
-            call_limits,
+            call_limits: call_limits.into(),
             is_repeatable,
             read_assumption,
-            depends_on: manifest.depends_on,
+            depends_on: manifest.depends_on.into(),
             fallbacks: manifest.fallbacks.into(),
             hints,
             is_risky_to_read,
             has_long_timeout: timeout.0 > DEFAULT_TIMEOUT.0,
             owner: manifest.owner.as_ref().map(as_text),
             runbook: manifest.runbook,
-            tags: manifest.tags,
+            tags: manifest.tags.into(),
             metadata: manifest.metadata,
         }
     }

@@ -2,8 +2,10 @@
 //! value holds steady. They decide how long a deviation must last before it is reported. A value is
 //! kept only as a keyed hash, unless the user has asked to see values.
 
+use std::hash::BuildHasher;
 use std::mem;
 
+use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smol_str::SmolStr;
@@ -46,7 +48,8 @@ pub(crate) struct PathHistory {
     /// In its latest deviation, other fields stood in its place.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub is_replaced: bool,
-    /// For a field that identifies a record: a Bloom filter, with one hash function, of its latest values.
+    /// For a field that identifies a record: a Bloom filter, with one hash function, of its latest
+    /// values.
     #[serde(skip)]
     id_filter: u64,
     /// For such a field: one of its latest values was also in the output before. An id that is new
@@ -60,8 +63,8 @@ pub(crate) struct PathHistory {
     #[serde(skip_serializing_if = "crate::is_default")]
     has_foreign_hash: bool,
     /// The start of its steady values, if the user has asked to see values.
-    #[serde(rename = "shown", skip_serializing_if = "SmolStr::is_empty")]
-    preview: SmolStr,
+    #[serde(rename = "shown", skip_serializing_if = "Option::is_none")]
+    preview: Option<Box<SmolStr>>,
 }
 
 impl PathHistory {
@@ -122,9 +125,18 @@ impl PathHistory {
         }
     }
 
+    pub(crate) fn has_been_seen(&self) -> bool {
+        self.normal_probes > 0
+    }
+
+    /// Counts a probe in which the path was as expected, and whose values there need no look.
+    pub(crate) fn count_normal_probe(&mut self) {
+        self.normal_probes = self.normal_probes.saturating_add(1);
+    }
+
     /// Counts a probe whose output was the same as the one before.
     pub(crate) fn record_repeat(&mut self) {
-        self.normal_probes = self.normal_probes.saturating_add(1);
+        self.count_normal_probe();
         self.id_has_repeated = self.id_filter != 0;
     }
 
@@ -133,7 +145,7 @@ impl PathHistory {
     pub(crate) fn record_ids(&mut self, ids: &[&Value]) -> bool {
         let mut filter = 0;
         for id in ids.iter().take(MAX_TRACKED_IDS) {
-            filter |= 1 << (short_hash(&id.to_string()) % 64);
+            filter |= 1 << (FixedState::default().hash_one(id) % 64);
         }
         let repeats = self.id_filter & filter != 0;
         let are_other_records = self.id_has_repeated && !repeats;
@@ -162,8 +174,8 @@ impl PathHistory {
         privacy: ValuePrivacy,
         masker: impl Fn() -> Masker,
     ) -> Option<Change> {
-        let is_first = self.normal_probes == 0;
-        self.normal_probes = self.normal_probes.saturating_add(1);
+        let is_first = !self.has_been_seen();
+        self.count_normal_probe();
         let first_value = values.first()?;
         let is_live_data = if is_first {
             let name = segments(path).filter(|segment| *segment != "*").last();
@@ -187,17 +199,17 @@ impl PathHistory {
         let had_foreign_hash = mem::take(&mut self.has_foreign_hash);
         if had_foreign_hash || is_first || self.steady_hash == Some(hash) {
             self.steady_hash = Some(hash);
-            self.preview = preview.into();
+            self.preview = (!preview.is_empty()).then(|| Box::new(preview.into()));
             return None;
         }
 
         let old_hash = self.steady_hash.take()?;
-        let old_preview = mem::take(&mut self.preview);
+        let old_preview = self.preview.take().unwrap_or_default();
         if self.normal_probes <= WARM_UP_PROBES {
             return None;
         }
         let previews_differ =
-            !old_preview.is_empty() && !preview.is_empty() && old_preview != preview;
+            !old_preview.is_empty() && !preview.is_empty() && *old_preview != preview;
         Some(if previews_differ {
             Change::new(
                 Severity::Changed,

@@ -6,27 +6,29 @@
 
 mod emptiness;
 mod history;
+mod learned_paths;
 mod unset_fields;
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::mem;
 
-use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use smol_str::SmolStr;
+use thin_vec::ThinVec;
 
 use super::declared::ValidatedOutput;
 use super::mask::Masker;
 use super::record_types::RecordTypes;
-use super::shape::{Deviation, DeviationKind, Shape};
+use super::shape::{Deviation, DeviationKind, ObservedOutput, Shape};
 use crate::check::HashKey;
 use crate::model::Timestamp;
 use crate::wire::{Change, Severity};
 use emptiness::Emptiness;
 use history::PathHistory;
 pub(crate) use history::STEADY_VALUE_CHANGED;
+use learned_paths::LearnedPaths;
 
 /// During its first probes, a baseline learns new fields and changing values without a report.
 const WARM_UP_PROBES: u32 = 5;
@@ -42,12 +44,11 @@ pub(crate) struct Baseline {
     samples: u32,
     /// Identifies the key that its hashes were made with. It is 0 in format 1, which had no key.
     key_id: u32,
-    shape: Shape,
-    #[serde(rename = "places")]
-    histories: LiteMap<SmolStr, PathHistory>,
+    #[serde(flatten)]
+    paths: LearnedPaths,
     /// The deviations that the last output had and that have not been learned.
     #[serde(rename = "runs")]
-    streaks: Vec<DeviationStreak>,
+    streaks: ThinVec<DeviationStreak>,
     #[serde(flatten)]
     emptiness: Emptiness,
     /// The last output had exactly the learned shape.
@@ -56,7 +57,13 @@ pub(crate) struct Baseline {
     /// Maps have been looked for since the baseline was loaded.
     #[serde(skip)]
     has_detected_maps: bool,
-    /// The source's [`RecordTypes`] know all the optional fields of `shape`.
+    /// They were looked for in the shape as it is now, and no more were found.
+    #[serde(skip)]
+    has_all_maps: bool,
+    /// A quick hash of what the last output had at the paths whose values are steady.
+    #[serde(skip)]
+    last_steady_values: u64,
+    /// The source's [`RecordTypes`] know all the optional fields of its shape.
     #[serde(skip)]
     has_shared_records: bool,
 }
@@ -108,35 +115,34 @@ pub(crate) struct BaselineChanges {
     pub wants_confirmation: bool,
 }
 
-/// One output, taken apart for a baseline.
-struct ObservedOutput<'a> {
-    value: &'a Value,
-    shape: Shape,
-    /// The scalars at each path. A path inside a list has several.
-    scalars: BTreeMap<String, Vec<&'a Value>>,
-}
-
-impl<'a> ObservedOutput<'a> {
-    fn new(value: &'a Value, known: &Shape) -> Self {
-        let mut scalars = BTreeMap::<String, Vec<&Value>>::new();
-        let shape = Shape::of_visiting(value, known, |path, scalar| {
-            if let Some(at_path) = scalars.get_mut(path) {
-                at_path.push(scalar);
-            } else {
-                scalars.insert(path.to_owned(), vec![scalar]);
-            }
-        });
-        Self {
-            value,
-            shape,
-            scalars,
-        }
-    }
-}
-
 impl Baseline {
     pub(crate) fn shape(&self) -> &Shape {
-        &self.shape
+        self.paths.shape()
+    }
+
+    fn change_shape(&mut self, change: impl FnOnce(&mut Shape)) {
+        if self.paths.change_shape(change) {
+            self.has_all_maps = false;
+            self.has_shared_records = false;
+        }
+    }
+
+    fn detect_maps(&mut self) {
+        if !mem::replace(&mut self.has_all_maps, true) {
+            self.change_shape(Shape::detect_maps);
+        }
+    }
+
+    /// Lets the fields of these deviations be missing or null from now on.
+    fn allow<'a>(&mut self, deviations: impl IntoIterator<Item = &'a Deviation>) {
+        let mut deviations = deviations.into_iter().peekable();
+        if deviations.peek().is_some() {
+            self.change_shape(|shape| {
+                for deviation in deviations {
+                    shape.allow(&deviation.path, deviation.kind);
+                }
+            });
+        }
     }
 
     /// How many outputs its shape was learned from.
@@ -147,11 +153,11 @@ impl Baseline {
     /// Every deviation of `output` at once, without waiting for confirmation and without learning.
     /// This is for the first output of a new major version.
     pub(crate) fn differences(&self, output: &Value) -> Vec<Change> {
-        let new = Shape::of(output, &self.shape);
-        self.shape
+        let new = Shape::of(output, self.shape());
+        self.shape()
             .deviations(&new)
             .iter()
-            .map(|deviation| self.shape.describe(&new, deviation, output))
+            .map(|deviation| self.shape().describe(&new, deviation, output))
             .collect()
     }
 
@@ -162,7 +168,7 @@ impl Baseline {
         if self.emptiness.is_counting() || !(has_converged || self.last_matched_exactly) {
             return false;
         }
-        for (_, history) in self.histories.iter_mut() {
+        for history in self.paths.histories_mut() {
             if !has_converged || history.is_established() {
                 history.record_repeat();
             }
@@ -176,7 +182,7 @@ impl Baseline {
     /// Whether the same output again would teach it nothing.
     fn has_converged(&self) -> bool {
         self.streaks.is_empty()
-            && !self.histories.values().any(PathHistory::is_provisional)
+            && !self.paths.histories().any(PathHistory::is_provisional)
             && self.samples > ESTABLISHED_PROBES
     }
 
@@ -186,7 +192,7 @@ impl Baseline {
             return;
         }
         self.key_id = key.id();
-        for (_, history) in self.histories.iter_mut() {
+        for history in self.paths.histories_mut() {
             history.add_key(key);
         }
     }
@@ -195,7 +201,8 @@ impl Baseline {
         self.add_key(key);
         if self.key_id != key.id() {
             self.key_id = key.id();
-            for (_, history) in self.histories.iter_mut() {
+            self.last_steady_values = 0;
+            for history in self.paths.histories_mut() {
                 history.mark_hash_foreign();
             }
         }
@@ -215,12 +222,12 @@ impl Baseline {
         // A stored baseline may hold the keys of a map as fields.
         if !self.has_detected_maps {
             self.has_detected_maps = true;
-            self.shape.detect_maps();
+            self.detect_maps();
         }
-        let output = ObservedOutput::new(output, &self.shape);
+        let output = ObservedOutput::new(output, self.shape());
         let mut deviations = Vec::new();
-        if self.samples > 0 {
-            deviations = self.shape.deviations(&output.shape);
+        if self.samples > 0 && *self.shape() != output.shape {
+            deviations = self.shape().deviations(&output.shape);
             deviations.retain(|deviation| !validated.schema_allows(deviation));
         }
         self.excuse_unset_fields(&output, record_types, &mut deviations);
@@ -251,12 +258,11 @@ impl Baseline {
     /// Starts over for outputs that describe another record, whose values and fields may rightly
     /// differ. What earlier records showed to be optional, nullable or empty stays so.
     pub(crate) fn restart_for_another_record(&mut self) {
-        let mut shape = mem::take(&mut self.shape);
-        for DeviationStreak { deviation, .. } in &self.streaks {
-            shape.allow(&deviation.path, deviation.kind);
-        }
+        let streaks = mem::take(&mut self.streaks);
+        self.allow(streaks.iter().map(|streak| &streak.deviation));
+        self.paths.forget_histories();
         *self = Self {
-            shape,
+            paths: mem::take(&mut self.paths),
             emptiness: self.emptiness.for_another_record(),
             ..Self::default()
         };
@@ -265,7 +271,7 @@ impl Baseline {
     fn mark_added_fields(&mut self, deviations: &[Deviation]) {
         for deviation in deviations {
             if deviation.kind == DeviationKind::Added
-                && let Some(history) = self.histories.get_mut(deviation.path.as_str())
+                && let Some(history) = self.paths.history_mut(&deviation.path)
             {
                 history.was_added = true;
             }
@@ -280,15 +286,16 @@ impl Baseline {
 
     /// Ends each of the `streaks` whose deviation is not among the current `deviations`.
     fn record_recoveries(&mut self, streaks: &[DeviationStreak], deviations: &[Deviation]) {
+        let mut normal = Vec::new();
         for DeviationStreak { deviation, probes } in streaks {
             if !deviations.contains(deviation)
-                && let Some(history) = self.histories.get_mut(deviation.path.as_str())
+                && let Some(history) = self.paths.history_mut(&deviation.path)
                 && history.record_recovery(*probes)
             {
-                self.shape.allow(&deviation.path, deviation.kind);
-                self.has_shared_records = false;
+                normal.push(deviation);
             }
         }
+        self.allow(normal);
     }
 
     /// Starts or extends a streak for each deviation that must not be learned, and adds to
@@ -303,11 +310,16 @@ impl Baseline {
         let no_history = PathHistory::default();
         for deviation in deviations {
             let path = deviation.path.as_str();
-            if let Some(history) = self.histories.get_mut(path) {
-                history.is_replaced = self.shape.is_replaced(path, deviations);
+            let is_replaced = self.shape().is_replaced(path, deviations);
+            if let Some(history) = self.paths.history_mut(path) {
+                history.is_replaced = is_replaced;
             }
-            let history = self.histories.get(path).unwrap_or(&no_history);
-            let describe = || self.shape.describe(&output.shape, deviation, output.value);
+            let history = self.paths.history(path).unwrap_or(&no_history);
+            let describe = || {
+                self.paths
+                    .shape()
+                    .describe(&output.shape, deviation, output.value)
+            };
             if deviation.kind == DeviationKind::Added {
                 if self.samples >= WARM_UP_PROBES {
                     changes.learned.push(describe());
@@ -361,45 +373,67 @@ impl Baseline {
         now: Timestamp,
         changes: &mut BaselineChanges,
     ) {
-        let deviating: BTreeSet<_> = self
-            .streaks
-            .iter()
-            .map(|streak| streak.deviation.path.as_str())
-            .collect();
-        if self.shape.merge(&output.shape, &deviating) {
-            self.has_shared_records = false;
+        let streaks = mem::take(&mut self.streaks);
+        let deviating = BTreeSet::from_iter(streaks.iter().map(|it| it.deviation.path.as_str()));
+        if !self.shape().covers(&output.shape) {
+            self.change_shape(|shape| shape.merge(&output.shape, &deviating));
         }
-        if self.shape != output.shape || self.samples == 0 {
-            self.shape.detect_maps();
+        if self.samples == 0 || *self.shape() != output.shape {
+            self.detect_maps();
         }
-        self.histories.retain(|path, _| self.shape.contains(path));
-
-        let masker = LazyCell::new(|| Masker::new(output.value, now));
-        for path in output.shape.paths() {
-            if !self.shape.contains(path) || deviating.contains(path.as_str()) {
-                continue;
-            }
-            let history = self
-                .histories
-                .entry(path.clone())
-                .or_insert_with(|| PathHistory::first_seen_after(self.samples));
-            let values = output
-                .scalars
-                .get(path.as_str())
-                .map_or(&[][..], Vec::as_slice);
-            if let Some(change) = history.record_values(path, values, privacy, || *masker) {
-                changes.learned.push(change);
-            }
-        }
+        self.learn_values(output, &deviating, privacy, now, changes);
+        self.streaks = streaks;
 
         if !self.has_breaking_streak() {
             self.samples = self.samples.saturating_add(1);
         }
-        self.last_matched_exactly = self.streaks.is_empty() && self.shape == output.shape;
-        if self.samples == 1 {
-            // A clone has no spare capacity, and most baselines never grow again.
-            *self = self.clone();
+        self.last_matched_exactly = self.streaks.is_empty() && *self.shape() == output.shape;
+    }
+
+    /// Counts `output` in the history of each of its paths that is not `deviating`.
+    fn learn_values(
+        &mut self,
+        output: &ObservedOutput,
+        deviating: &BTreeSet<&str>,
+        privacy: ValuePrivacy,
+        now: Timestamp,
+        changes: &mut BaselineChanges,
+    ) {
+        // The stored hashes are slow to make, and are needed only if a steady value differs at all.
+        let steady_values = self.hash_steady_values(output, deviating, privacy);
+        let is_unchanged =
+            mem::replace(&mut self.last_steady_values, steady_values) == steady_values;
+        let masker = LazyCell::new(|| Masker::new(output.value, now));
+        for (path, history) in self.paths.shared_with(&output.shape) {
+            if deviating.contains(path) {
+                continue;
+            }
+            let history = history.get_or_insert(PathHistory::first_seen_after(self.samples));
+            if history.has_been_seen() && (is_unchanged || !history.is_steady()) {
+                history.count_normal_probe();
+            } else {
+                let values = output.scalars_at(path);
+                let change = history.record_values(path, values, privacy, || *masker);
+                changes.learned.extend(change);
+            }
         }
+    }
+
+    fn hash_steady_values(
+        &mut self,
+        output: &ObservedOutput,
+        deviating: &BTreeSet<&str>,
+        privacy: ValuePrivacy,
+    ) -> u64 {
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        privacy.shows_values.hash(&mut hasher);
+        for (path, history) in self.paths.shared_with(&output.shape) {
+            if history.as_ref().is_some_and(PathHistory::is_steady) && !deviating.contains(path) {
+                path.hash(&mut hasher);
+                output.scalars_at(path).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
     }
 }
 

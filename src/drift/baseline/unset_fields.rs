@@ -5,6 +5,7 @@
 //! to be optional, or the field sums up a set that is now empty.
 
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::{Baseline, ObservedOutput};
 use crate::drift::RecordTypes;
@@ -41,7 +42,7 @@ impl Baseline {
         for deviation in deviations.iter() {
             let path = deviation.path.as_str();
             if !matches!(deviation.kind, DeviationKind::Missing | DeviationKind::Null)
-                || self.shape.is_replaced(path, &unexplained)
+                || self.shape().is_replaced(path, &unexplained)
             {
                 continue;
             }
@@ -54,10 +55,7 @@ impl Baseline {
                 excused.push(deviation.clone());
             }
         }
-        for deviation in &excused {
-            self.shape.allow(&deviation.path, deviation.kind);
-            self.has_shared_records = false;
-        }
+        self.allow(&excused);
         deviations.retain(|deviation| !excused.contains(deviation));
     }
 
@@ -65,8 +63,8 @@ impl Baseline {
     pub(super) fn share_records(&mut self, record_types: &RecordTypes) {
         if !self.has_shared_records {
             self.has_shared_records = true;
-            for (record, optional) in self.shape.optional_fields() {
-                record_types.learn(self.shape.fields_of(record), optional);
+            for (record, optional) in self.shape().optional_fields() {
+                record_types.learn(self.shape().fields_of(record), optional);
             }
         }
     }
@@ -78,7 +76,7 @@ impl Baseline {
             // An identifier that has turned null is a lost value, and not another record.
             if IDENTIFIERS.contains(&last_segment(path))
                 && ids.iter().any(|id| !id.is_null())
-                && let Some(history) = self.histories.get_mut(path.as_str())
+                && let Some(history) = self.paths.history_mut(path)
                 && history.record_ids(ids)
             {
                 records.push(parent_of(path));
@@ -96,7 +94,7 @@ impl Baseline {
             return false;
         }
         let field = last_segment(&deviation.path);
-        let mut fields = self.shape.fields_of(parent_of(&deviation.path));
+        let mut fields = self.shape().fields_of(parent_of(&deviation.path));
         fields.insert(field.into());
         record_types.is_optional(field, &fields)
     }
@@ -115,10 +113,10 @@ impl Baseline {
         if deviation.kind != DeviationKind::Null || aggregates.is_empty() {
             return false;
         }
-        let is_count_at_zero = |(path, values): (&String, &Vec<&Value>)| {
+        let is_count_at_zero = |(path, values): (&SmolStr, &Vec<&Value>)| {
             parent_of(path) == parent_of(&deviation.path)
                 && values.iter().all(|value| **value == 0)
-                && (self.histories.get(path.as_str())).is_some_and(|history| !history.is_steady())
+                && (self.paths.history(path)).is_some_and(|history| !history.is_steady())
         };
         output.scalars.iter().any(is_count_at_zero)
             || record_types.is_optional_anywhere(&subjects.join("_"))

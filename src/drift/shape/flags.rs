@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::model::schema::alternatives::JSON_TYPES;
 
 /// A set of types and properties. Stored as text, such as `null or number, optional`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct ShapeFlags(u16);
 

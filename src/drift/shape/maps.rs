@@ -105,11 +105,16 @@ fn hold_similar_records(fields: &[ObservedField]) -> bool {
 /// Returns a test for whether a key of `object` is data, such as an id or a date, and not the name
 /// of a field.
 pub(crate) fn data_keys(object: &Map<String, Value>) -> impl Fn(&str) -> bool + use<> {
-    let are_all_data = keys_differ_only_in_digits(object)
+    let are_all_data = has_only_data_keys(object);
+    move |key| are_all_data || looks_like_data(key)
+}
+
+/// Whether the keys of `object`, taken together, show that all of them are data.
+pub(super) fn has_only_data_keys(object: &Map<String, Value>) -> bool {
+    keys_differ_only_in_digits(object)
         || values_have_same_fields(object)
         || keys_are_proper_names(object)
-        || object.len() > MAX_RECORD_FIELDS;
-    move |key| are_all_data || looks_like_data(key)
+        || object.len() > MAX_RECORD_FIELDS
 }
 
 /// Whether the keys are like `row1` and `row2`.
@@ -166,7 +171,7 @@ pub(crate) fn is_file_name(key: &str) -> bool {
 }
 
 /// Whether a key is, by its form alone, a number, a path, a mail address, a URL or an id.
-fn looks_like_data(key: &str) -> bool {
+pub(super) fn looks_like_data(key: &str) -> bool {
     key.starts_with(|c: char| c.is_ascii_digit() || c == '/')
         || key.get(1..).is_some_and(|rest| rest.contains('@'))
         || key.contains("://")
@@ -176,16 +181,18 @@ fn looks_like_data(key: &str) -> bool {
 /// Whether the key is like `u1001`, `job-7f` or `A1`.
 fn looks_like_id(key: &str) -> bool {
     let digits = key.bytes().filter(u8::is_ascii_digit).count();
+    if digits == 0 {
+        return false;
+    }
     let ends_in_a_number = key
         .rsplit_once(['-', '_', ':', '#'])
         .is_some_and(|(_, end)| {
             end.starts_with(|c: char| c.is_ascii_digit())
                 && end.chars().all(|c| c.is_ascii_hexdigit())
         });
-    let is_a_code = digits > 0
-        && key
-            .chars()
-            .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '-');
+    let is_a_code = key
+        .chars()
+        .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '-');
     (digits >= 3 || ends_in_a_number || is_a_code)
         && !NUMBERED_FIELD_PREFIXES
             .iter()

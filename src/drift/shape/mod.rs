@@ -1,11 +1,13 @@
 //! Schema inference: the shape of a skill's outputs, which is the paths they have, the types at
 //! each, and whether each may be missing, null or empty.
 //!
-//! This file infers the shape of one output and merges shapes. `deviation` compares two. A shape
-//! holds no values, and does not know how often anything was seen: that is the baseline's job.
+//! `inference` finds the shape of one output, this file merges shapes, and `deviation` compares
+//! two. A shape holds no values, and does not know how often anything was seen: that is the
+//! baseline's job.
 
 mod deviation;
 mod flags;
+mod inference;
 mod maps;
 mod prose;
 
@@ -16,23 +18,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use smol_str::SmolStr;
 
-use super::path::{
-    OUTPUT_ROOT, escape_key, is_below, last_segment, names_items, parent_of, segments,
-};
+use super::path::{OUTPUT_ROOT, is_below, last_segment, names_items, parent_of, segments};
 use super::record_types::FieldNames;
-use crate::check::is_empty_payload;
 pub(crate) use deviation::{Deviation, DeviationKind};
 use flags::ShapeFlags;
+pub(crate) use inference::ObservedOutput;
 use maps::{ObservedField, is_map};
 pub(crate) use maps::{data_keys, is_file_name};
-use prose::{SlotContent, is_slot_path};
+use prose::is_slot_path;
 
 const MAX_PATHS: usize = 500;
 /// The words of live data come and go, and their slots must leave room for fields.
 const MAX_SLOT_PATHS: usize = 64;
 
 /// What has been seen at each path of one or more outputs. Stored in baselines and lock files.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Shape {
     paths: LiteMap<SmolStr, ShapeFlags>,
@@ -41,40 +41,21 @@ pub(crate) struct Shape {
 impl Shape {
     /// The shape of one output. `known`, the shape of earlier outputs, says which objects are maps.
     pub(crate) fn of(output: &Value, known: &Self) -> Self {
-        Self::of_visiting(output, known, |_, _| {})
+        ObservedOutput::new(output, known).shape
     }
 
-    /// Like [`Self::of`], and also calls `visit_scalar` with each scalar and its path.
-    pub(crate) fn of_visiting<'a>(
-        output: &'a Value,
-        known: &Self,
-        visit_scalar: impl FnMut(&str, &'a Value),
-    ) -> Self {
-        let mut inference = Inference {
-            shape: Self::default(),
-            known,
-            path: OUTPUT_ROOT.to_owned(),
-            visit_scalar,
-        };
-        inference.add(&[output], ShapeFlags::default());
-        let mut shape = inference.shape;
-        if output.is_string() {
-            let content = if is_empty_payload(output) {
-                ShapeFlags::EMPTY
-            } else {
-                ShapeFlags::FILLED
-            };
-            shape.add_flags(OUTPUT_ROOT, content);
-        }
-        shape
-    }
-
+    /// In the order of their text.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &SmolStr> {
         self.paths.keys()
     }
 
     pub(crate) fn contains(&self, path: &str) -> bool {
         self.paths.contains_key(path)
+    }
+
+    /// Where `path` is among [`Self::paths`].
+    pub(crate) fn position(&self, path: &str) -> Option<usize> {
+        self.paths.find_index(path).ok()
     }
 
     pub(crate) fn is_list(&self, path: &str) -> bool {
@@ -127,25 +108,35 @@ impl Shape {
         objects
     }
 
+    /// Whether `new` has nothing that this shape does not allow, so that a merge would change
+    /// nothing.
+    pub(crate) fn covers(&self, new: &Self) -> bool {
+        // Both are sorted, so one pass over each finds every path.
+        let mut unmatched = new.paths.iter().peekable();
+        for (path, known) in &self.paths {
+            let is_allowed = match unmatched.next_if(|(other, _)| *other == path) {
+                Some((_, seen)) => seen.without(*known).is_empty(),
+                None => known.has(ShapeFlags::OPTIONAL) || !new.lacks_field(path),
+            };
+            if !is_allowed {
+                return false;
+            }
+        }
+        unmatched.next().is_none()
+    }
+
     /// Widens this shape so that it allows `new` too, except at and below the `excluded` paths.
-    /// Returns whether that changed it.
-    pub(crate) fn merge(&mut self, new: &Self, excluded: &BTreeSet<&str>) -> bool {
-        let mut has_changed = false;
-        let mut widen = |flags: &mut ShapeFlags, added: ShapeFlags| {
-            has_changed |= !added.without(*flags).is_empty();
-            *flags |= added;
-        };
+    pub(crate) fn merge(&mut self, new: &Self, excluded: &BTreeSet<&str>) {
         for (path, flags) in self.paths.iter_mut() {
             if !is_excluded(path, excluded) && new.lacks_field(path) {
-                widen(flags, ShapeFlags::OPTIONAL);
+                *flags |= ShapeFlags::OPTIONAL;
             }
         }
         for (path, flags) in &new.paths {
             if !is_excluded(path, excluded) && (self.contains(path) || self.has_room_for(path)) {
-                widen(self.paths.entry(path.clone()).or_default(), *flags);
+                *self.paths.entry(path.clone()).or_default() |= *flags;
             }
         }
-        has_changed
     }
 
     fn has_room_for(&self, path: &str) -> bool {
@@ -252,92 +243,4 @@ fn example_has(mut example: &Value, path: &str) -> bool {
         }
     }
     true
-}
-
-/// The depth-first walk that builds the shape of one output.
-struct Inference<'k, F> {
-    shape: Shape,
-    known: &'k Shape,
-    /// The path being visited. One buffer serves the whole walk.
-    path: String,
-    visit_scalar: F,
-}
-
-impl<'a, F: FnMut(&str, &'a Value)> Inference<'_, F> {
-    /// Adds the current path and all below it. `values` are all the values at that path, of which
-    /// there are several inside a list.
-    fn add(&mut self, values: &[&'a Value], mut flags: ShapeFlags) {
-        if self.shape.paths.len() >= MAX_PATHS && !self.known.contains(&self.path) {
-            return;
-        }
-        let is_map = self.known.is_map(&self.path);
-        let mut object_count = 0;
-        let mut items = Vec::new();
-        let mut fields = BTreeMap::<&str, Vec<&Value>>::new();
-        for value in values {
-            flags |= ShapeFlags::of_type(value);
-            match value {
-                Value::Array(list) => {
-                    flags |= if list.is_empty() {
-                        ShapeFlags::EMPTY
-                    } else {
-                        ShapeFlags::FILLED
-                    };
-                    items.extend(list);
-                }
-                Value::Object(object) => {
-                    object_count += 1;
-                    let is_data = data_keys(object);
-                    for (key, value) in object {
-                        if is_map || is_data(key) {
-                            items.push(value);
-                        } else {
-                            fields.entry(key).or_default().push(value);
-                        }
-                    }
-                }
-                scalar => (self.visit_scalar)(&self.path, scalar),
-            }
-        }
-        self.shape.paths.insert(self.path.as_str().into(), flags);
-
-        // Text inside a list is data, and is not expected to keep its form.
-        if let [Value::String(text)] = values
-            && !self.path.contains("/*")
-        {
-            self.add_slots(text);
-        }
-        for (key, values) in &fields {
-            let mut flags = ShapeFlags::default();
-            if values.len() < object_count {
-                flags |= ShapeFlags::OPTIONAL;
-            }
-            self.add_child(&escape_key(key), values, flags);
-        }
-        if !items.is_empty() {
-            self.add_child("*", &items, ShapeFlags::default());
-        }
-    }
-
-    fn add_child(&mut self, segment: &str, values: &[&'a Value], flags: ShapeFlags) {
-        let parent_length = self.path.len();
-        self.path.push('/');
-        self.path.push_str(segment);
-        self.add(values, flags);
-        self.path.truncate(parent_length);
-    }
-
-    /// Adds the slots of a text as if they were optional fields of it.
-    fn add_slots(&mut self, text: &str) {
-        for slot in prose::slots(text) {
-            let types = match slot.content {
-                SlotContent::Number => ShapeFlags::NUMBER,
-                // Where any word may stand, so may a number.
-                SlotContent::Word => ShapeFlags::NUMBER | ShapeFlags::STRING,
-                SlotContent::Placeholder => ShapeFlags::NULL,
-            };
-            let path = format!("{}/{}", self.path, slot.segment());
-            *self.shape.paths.entry(path.into()).or_default() |= types | ShapeFlags::OPTIONAL;
-        }
-    }
 }

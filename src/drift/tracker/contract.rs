@@ -78,7 +78,7 @@ impl DriftTracker {
         let contract_json = serde_json::to_string(contract).unwrap_or_default();
         // The positions of volatile words refer to the stored contract, so the updated ones are
         // kept only if the new contract is.
-        let mut volatile_words = self.volatile_words.clone();
+        let mut volatile_words = self.volatile_words.get().into_owned();
         let mut changes = Vec::new();
         if *self.current.contract_json != contract_json
             && let Ok(stored) = serde_json::from_str(&self.current.contract_json)
@@ -107,11 +107,11 @@ impl DriftTracker {
         }
         self.current.contract_json = contract_json.into();
         self.current.files = skill.contract.fingerprint.clone();
-        self.volatile_words = if is_user_edit {
+        self.volatile_words.set(if is_user_edit {
             VolatileWords::default()
         } else {
             volatile_words
-        };
+        });
         self.report(DriftAspect::Contract, Vec::new(), changes, None)
     }
 }

@@ -13,12 +13,14 @@ use std::sync::Arc;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+use thin_vec::ThinVec;
 
 use super::baseline::Baseline;
 use super::shape::Shape;
 use super::version::is_major_bump;
 use super::{DriftReport, OutputView, VolatileWords};
 use crate::check::HashKey;
+use crate::model::LazyBox;
 use crate::model::change::{MAX_CHANGES, sort_and_dedup};
 use crate::text::short_hash;
 use crate::wire::{Change, Severity};
@@ -39,10 +41,10 @@ pub(crate) struct DriftTracker {
     #[serde(flatten)]
     current: VersionBaseline,
     /// Earlier versions, the latest first, which are kept for a rollback.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    earlier: Vec<VersionBaseline>,
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
+    earlier: ThinVec<VersionBaseline>,
     #[serde(rename = "step")]
-    upgrade: Option<RecentUpgrade>,
+    upgrade: Option<Box<RecentUpgrade>>,
     /// The hash of the parts of the contract that the user wrote.
     #[serde(rename = "own_terms")]
     user_contract_hash: u32,
@@ -50,11 +52,11 @@ pub(crate) struct DriftTracker {
     #[serde(rename = "own_reading")]
     user_reading_hash: u32,
     /// The hashes of the unresolved changes that have been announced, for each [`DriftAspect`].
-    announced: [BTreeSet<u32>; 2],
+    announced: LazyBox<[BTreeSet<u32>; 2]>,
     /// The last probe's outputs differed from the pin.
     differed_from_pin: bool,
-    #[serde(rename = "live_words", skip_serializing_if = "VolatileWords::is_empty")]
-    volatile_words: VolatileWords,
+    #[serde(rename = "live_words", skip_serializing_if = "crate::is_default")]
+    volatile_words: LazyBox<VolatileWords>,
 }
 
 /// What one version of the skill is expected to declare and to return.
@@ -199,10 +201,10 @@ impl DriftTracker {
             if version.is_some()
                 && let Some(from_version) = previous.version.clone()
             {
-                self.upgrade = Some(RecentUpgrade {
+                self.upgrade = Some(Box::new(RecentUpgrade {
                     from_version,
                     probes: 0,
-                });
+                }));
             }
         }
         if previous.version.is_some() {
@@ -234,7 +236,8 @@ impl DriftTracker {
         learned: Vec<Change>,
         degraded_reason: Option<String>,
     ) -> DriftReport {
-        let announced = &mut self.announced[aspect as usize];
+        let mut all_announced = self.announced.take();
+        let announced = &mut all_announced[aspect as usize];
         // In behaviour, an unresolved new field only explains a break that is announced with it.
         let is_news = |change: &Change| {
             !announced.contains(&aspect.hash_of(change))
@@ -247,6 +250,7 @@ impl DriftTracker {
             announced.clear();
         }
         announced.extend(unresolved.iter().map(|change| aspect.hash_of(change)));
+        self.announced.set(all_announced);
 
         let mut changes = unresolved;
         changes.extend(learned);

@@ -160,7 +160,7 @@ impl DriftTracker {
             if is_repeat && !restarts_baselines && case.baseline.observe_repeat() {
                 continue;
             }
-            let view = case.view.extract(skill, output.output.value(), redactor);
+            let view = case.view.of_output(skill, output.output, redactor);
             // A file that the user chose is watched. One that skillwatch came across is no one's
             // contract.
             if output.is_generated && is_stored_content(skill.short_name(), output.params, &view) {
@@ -246,7 +246,7 @@ fn changes_from_pin(
 ) -> Vec<Change> {
     let params = output.redacted_params(redactor);
     if let Some(case) = pin.cases.iter().find(|case| case.params == params) {
-        let view = case.view.extract(skill, output.output.value(), redactor);
+        let view = case.view.of_output(skill, output.output, redactor);
         return case.changes_to(&view, output.validated_by(skill), &skill.drift);
     }
     let change = if !output.is_generated {

@@ -137,9 +137,10 @@ impl ProbeWindow {
     }
 
     pub(crate) fn mean_latency_ms(&self) -> Mean {
+        let samples = self.latencies().count() as f64;
         Mean {
-            value: self.latencies().mean(),
-            samples: self.latencies().count() as f64,
+            value: self.latencies().sum::<f64>() / samples,
+            samples,
         }
     }
 

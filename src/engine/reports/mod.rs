@@ -65,7 +65,7 @@ impl Engine {
             return;
         };
         let wants_probe = entry.state.traffic.record(router, calls);
-        entry.state.usage.record(calls);
+        entry.state.usage.get_mut().record(calls);
         entry.needs_review = true;
         let rollout = entry.plan.rollout.as_ref();
         let active_version = rollout.map(|rollout| rollout.active_id.clone());
@@ -92,7 +92,7 @@ impl Engine {
         if let Some(active_id) = active_version
             && let Some((_, active)) = self.entry_mut(&active_id)
         {
-            active.state.usage.record(calls);
+            active.state.usage.get_mut().record(calls);
         }
         self.add_to_trials(now, key, CallOrigin::Reports, calls);
     }

@@ -7,6 +7,7 @@
 //! Minutes and hours here shrink by the skill's [`TimeScale`]. Nothing here knows of probes.
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use super::CallStats;
 use crate::engine::detectors::MAX_LATENCY_CLEAR_RATIO;
@@ -137,7 +138,7 @@ impl RouterTraffic {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Traffic {
-    routers: Vec<RouterTraffic>,
+    routers: ThinVec<RouterTraffic>,
     /// When the current minute ends.
     minute_end: Timestamp,
     /// The length of a minute after scaling.

@@ -63,7 +63,7 @@ impl UsageClock {
 }
 
 /// One skill's use in one day.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct DayCounts {
     offered: f64,
     called: f64,
@@ -72,7 +72,7 @@ struct DayCounts {
 serde_as_array!(DayCounts { offered, called });
 
 /// One skill's use over time. It is stored as JSON, so the serialized names are fixed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Usage {
     today: DayCounts,

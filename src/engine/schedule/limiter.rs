@@ -5,8 +5,10 @@
 //! went, and the lower lanes may use only part of the slots (the bulkhead pattern). Within a lane,
 //! targets are served round-robin. The limiter knows nothing of time or of what it queues.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::config::Concurrency;
 
@@ -87,7 +89,7 @@ impl<T> ProbeLimiter<T> {
         Self {
             limits,
             running: RunningProbes::default(),
-            targets: HashMap::new(),
+            targets: HashMap::default(),
             round_robin: Default::default(),
         }
     }

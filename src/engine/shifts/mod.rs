@@ -30,7 +30,7 @@ impl Engine {
             return;
         };
 
-        let mut own = UsageSnapshot::of(&state.usage);
+        let mut own = UsageSnapshot::of(&state.usage.get());
         if let Some(earlier) = state.shift.take() {
             own.exclude_usage_before(&earlier);
         }
@@ -48,7 +48,7 @@ impl Engine {
     fn competitors_of(&self, key: SkillKey) -> Vec<Competitor> {
         let mut competitors = Vec::new();
         for (other_key, other) in &self.entries {
-            let usage = UsageSnapshot::of(&other.state.usage);
+            let usage = UsageSnapshot::of(&other.state.usage.get());
             if *other_key != key && usage.has_enough_offers() {
                 let id = other.plan.id.to_string();
                 competitors.push(Competitor { id, usage });
@@ -70,8 +70,8 @@ impl Engine {
         if !has_expired && shift.finding.is_some() {
             return;
         }
-        let lifetime_of = |id: &str| Some(self.state(id)?.usage.lifetime);
-        let finding = shift.detect(entry.state.usage.lifetime, lifetime_of);
+        let lifetime_of = |id: &str| Some(self.state(id)?.usage.get().lifetime);
+        let finding = shift.detect(entry.state.usage.get().lifetime, lifetime_of);
 
         let Some(entry) = self.entries.get_mut(&key) else {
             return;

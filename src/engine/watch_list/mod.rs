@@ -48,7 +48,9 @@ impl Engine {
             return;
         };
         entry.needs_review = false;
-        entry.state.usage.advance(usage_time);
+        if usage_time > Duration::ZERO {
+            entry.state.usage.get_mut().advance(usage_time);
+        }
         let is_in_service = !entry.is_listing()
             && !matches!(entry.plan.lifecycle, Lifecycle::Disabled | Lifecycle::Draft);
         let concerns = if is_in_service {
@@ -57,7 +59,7 @@ impl Engine {
             Vec::new()
         };
 
-        let before = std::mem::replace(&mut entry.state.watch_list, concerns.clone());
+        let before = std::mem::replace(&mut entry.state.watch_list, concerns.as_slice().into());
         let mut has_changed = concerns.len() != before.len();
         for concern in concerns {
             let is_new = before.iter().all(|old| old.kind != concern.kind);

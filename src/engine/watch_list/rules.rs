@@ -131,6 +131,11 @@ impl WatchRules<'_> {
         if self.entry.state.status != Status::Normal {
             return None;
         }
+        // Measuring after each probe would cost too much, and the cached score is nearly as new.
+        let is_high = |score| score >= self.limits.score;
+        if self.entry.score.is_some_and(is_high) && !self.is_listed(ConcernKind::Score) {
+            return None;
+        }
         let measured = self.entry.measure(self.now);
         let score = score::score(&measured.factors, Status::Normal)?;
         // A listed skill must get one point past the limit to leave.
@@ -168,7 +173,7 @@ impl WatchRules<'_> {
         if self.entry.is_unhealthy() {
             return None;
         }
-        let chosen = self.entry.state.usage.recently_chosen();
+        let chosen = self.entry.state.usage.get().recently_chosen();
         let offered = chosen.total;
         if offered < MIN_OFFERS || chosen.count >= self.limits.chosen.fraction() * offered {
             return None;
@@ -181,7 +186,7 @@ impl WatchRules<'_> {
 
     /// Only a fall is of interest, and not a skill that was always seldom offered.
     fn seldom_offered(&self) -> Option<String> {
-        let usage = &self.entry.state.usage;
+        let usage = self.entry.state.usage.get();
         let usual = usage.usual_daily_offers()?;
         let latest = usage.latest_daily_offers();
         let limit = f64::from(self.limits.offered_per_day);
@@ -195,7 +200,7 @@ impl WatchRules<'_> {
     }
 
     fn unused(&self) -> Option<String> {
-        let unused_for = self.entry.state.usage.unused_for;
+        let unused_for = self.entry.state.usage.get().unused_for;
         if unused_for <= Duration::ZERO || unused_for < self.limits.unused_for.duration() {
             return None;
         }

@@ -3,6 +3,10 @@
 //! Nothing here keeps a value. A miss would leak a secret and a false hit only hides some text, so
 //! doubtful cases count as secrets.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+
 use crate::text::words;
 
 /// Standard environment variables, which never hold a secret.
@@ -106,10 +110,24 @@ pub fn is_secret_name(name: &str) -> bool {
 /// This is stricter than [`is_secret_name`], because in data most keys and some tokens merely
 /// identify a thing or a page.
 pub fn is_credential_field(name: &str) -> bool {
+    if !may_be_secret_name(name) {
+        return false;
+    }
     let words = words(name);
     is_secret_name(name)
         && !has_any(&words, PAGING_WORDS)
         && (!has_any(&words, &["key"]) || has_any(&words, CREDENTIAL_QUALIFIERS))
+}
+
+/// A test that allocates nothing, and rules out nearly all the field names of a reply.
+fn may_be_secret_name(name: &str) -> bool {
+    static TELLING_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            .build(SECRET_WORDS.iter().chain(&["key"]))
+            .expect("the words are few")
+    });
+    !name.is_ascii() || TELLING_WORDS.is_match(name)
 }
 
 /// Whether the name of an environment variable suggests a secret, without saying so outright.

@@ -83,8 +83,8 @@ pub(in crate::node) fn definition_profile(catalog: &Catalog, id: &str) -> SkillP
         Some(CatalogEntry::Skill(skill, _)) => SkillProfile {
             place: call_target(skill),
             owner: skill.owner.clone(),
-            tags: skill.tags.clone(),
-            depends_on: skill.depends_on.clone(),
+            tags: skill.tags.to_vec(),
+            depends_on: skill.depends_on.to_vec(),
             runbook: skill.runbook.clone(),
             is_pinned: catalog.is_pinned(id),
             ..SkillProfile::default()

@@ -54,11 +54,11 @@ impl Prober {
             }
         };
         let (steps, cleanup) = all_steps.split_at(workflow.steps.len());
-        let state = learned.lock().workflow.clone();
+        let state = learned.lock().workflow.get().into_owned();
         let mut run = WorkflowRun::new(self, owner, &workflow.params, state);
         let _servers_in_use = self.servers_in_use.read().await;
         let result = run.execute(steps, cleanup).await;
-        learned.lock().workflow = std::mem::take(&mut run.state);
+        learned.lock().workflow.set(std::mem::take(&mut run.state));
 
         let mut observation = Observation::from(match result {
             Ok(()) => Verdict::Pass,

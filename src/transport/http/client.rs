@@ -178,7 +178,7 @@ impl HttpClient {
 
     /// Whether a HEAD request on a new connection gets a response, of any status.
     pub async fn is_reachable(&self, url: &Url) -> bool {
-        let Ok(client) = self.pools.new_client(url, None, false).await else {
+        let Ok(client) = self.pools.unpooled_client(url, None).await else {
             return false;
         };
         client.head(url.clone()).send().await.is_ok()

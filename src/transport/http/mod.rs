@@ -13,6 +13,7 @@ mod response;
 mod tls;
 
 use std::net::IpAddr;
+use std::pin::pin;
 
 use hyper::http::uri::Authority;
 use reqwest::header::{CONTENT_TYPE, HOST, HeaderMap};
@@ -64,7 +65,7 @@ pub(crate) async fn call(
             client_error: None,
         })
     };
-    match timeout(limits.timeout, exchange).await {
+    match timeout(limits.timeout, pin!(exchange)).await {
         Ok(result) => result,
         Err(_) => Err(Fault::timeout(limits.timeout)),
     }

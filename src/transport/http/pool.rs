@@ -11,7 +11,7 @@ use reqwest::tls::TlsInfo;
 use reqwest::{Client, ClientBuilder, Response, redirect};
 use rustls::ClientConfig;
 use tokio::sync::OnceCell;
-use tower::util::{MapFutureLayer, MapRequestLayer};
+use tower::util::MapFutureLayer;
 use url::{Host, Url};
 
 use super::request::{HttpRequest, host_of};
@@ -28,7 +28,7 @@ const MAX_WARM_CONNECTIONS_PER_HOST: usize = 256;
 /// Servers keep an idle connection for 2 s or more, so one this fresh is not about to be closed.
 const MAX_IDLE_BEFORE_WRITE: Duration = Duration::from_secs(1);
 
-// reqwest does not say when it connects, so layers around its connector record that in these.
+// reqwest does not say when it connects, so a layer around its connector records that in these.
 tokio::task_local! {
     /// Whether the request under way had to open a connection.
     static OPENED_CONNECTION: Cell<bool>;
@@ -49,6 +49,8 @@ pub(crate) struct ConnectionPools {
     has_warm_writes: bool,
     system_trust: OnceCell<SystemTrust>,
     pools: Mutex<HashMap<String, Vec<Pool>>>,
+    /// The clients that keep no connection and have no TLS files: for other hosts, and for loopback.
+    unpooled: [OnceCell<Client>; 2],
     /// When the certificate that each host presented last expires.
     certificate_expiries: Mutex<HashMap<String, Timestamp>>,
 }
@@ -86,12 +88,12 @@ impl ConnectionPools {
         let client = if may_reuse && !request.max_connection_age.is_zero() {
             self.pooled_client(request).await?
         } else {
-            self.new_client(&request.url, tls, false).await?
+            self.unpooled_client(&request.url, tls).await?
         };
         let mut sent = exchange(&client, request).await;
         let may_be_stale = sent.result.is_err() && !sent.opened_connection;
         if may_be_stale && request.is_repeatable {
-            let client = self.new_client(&request.url, tls, false).await?;
+            let client = self.unpooled_client(&request.url, tls).await?;
             sent = exchange(&client, request).await;
         }
         let response = sent.result.map_err(|error| send_fault(request, error))?;
@@ -131,18 +133,22 @@ impl ConnectionPools {
         }
     }
 
-    /// A client of its own. Unless it `is_pooled`, it opens a new connection for each request.
-    pub(crate) async fn new_client(
+    /// A client that opens a new connection for each request.
+    pub(crate) async fn unpooled_client(
         &self,
         url: &Url,
         tls: Option<&TlsFiles>,
-        is_pooled: bool,
     ) -> Result<Client, Fault> {
-        let trust = self.system_trust().await?;
-        // It is boxed so that the future of every request does not pay for its size.
-        let config = Box::pin(trust.config(tls)).await?;
-        let builder = client_builder(url, config, is_pooled);
-        builder.build().map_err(setup_fault)
+        let build = async || {
+            let config = self.system_trust().await?.config(tls).await?;
+            client_builder(url, config, false).build().map_err(setup_fault)
+        };
+        // These are boxed so that the future of every request does not pay for their size.
+        if tls.is_some() {
+            return Box::pin(build()).await;
+        }
+        let shared = &self.unpooled[usize::from(is_loopback(url))];
+        Box::pin(shared.get_or_try_init(build)).await.cloned()
     }
 
     /// A client whose connections are kept alive, and are all young enough for `request`.
@@ -224,17 +230,17 @@ fn setup_fault(error: impl Display) -> Fault {
 }
 
 fn client_builder(url: &Url, tls_config: ClientConfig, is_pooled: bool) -> ClientBuilder {
-    let note_connect = |destination| {
+    // reqwest clones its connector several times for each request, so one layer does both jobs.
+    let watch_connect = move |connect| {
         let _ = OPENED_CONNECTION.try_with(|opened| opened.set(true));
-        destination
-    };
-    let time_connect = move |connect| async move {
-        let started = Instant::now();
-        let connection = connect.await;
-        if is_pooled {
-            let _ = CONNECT_TIME.try_with(|time| time.set(time.get() + started.elapsed()));
+        async move {
+            let started = Instant::now();
+            let connection = connect.await;
+            if is_pooled {
+                let _ = CONNECT_TIME.try_with(|time| time.set(time.get() + started.elapsed()));
+            }
+            connection
         }
-        connection
     };
     let max_idle = if is_pooled {
         MAX_IDLE_CONNECTIONS_PER_HOST
@@ -248,8 +254,7 @@ fn client_builder(url: &Url, tls_config: ClientConfig, is_pooled: bool) -> Clien
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never())
         .pool_max_idle_per_host(max_idle)
-        .connector_layer(MapRequestLayer::new(note_connect))
-        .connector_layer(MapFutureLayer::new(time_connect));
+        .connector_layer(MapFutureLayer::new(watch_connect));
     // Through a proxy, a loopback address would mean the proxy's machine.
     if is_loopback(url) {
         builder = builder.no_proxy();
