@@ -5,21 +5,20 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use sha2::{Digest, Sha256};
 
-use crate::disk;
 use crate::repeats::RepeatFilter;
 use crate::search::Vector;
-use crate::store::is_corruption;
+use crate::store::with_shared_file;
 
 /// The number is the version of the format.
 const FILE_NAME: &str = "embeddings-1.db";
 /// Past this, the oldest vectors are deleted.
 const MAX_VECTORS: u32 = 300_000;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const SCHEMA: &str =
+    "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)";
 
 #[derive(Clone)]
 pub(super) struct VectorCache {
@@ -85,28 +84,14 @@ impl VectorCache {
         let path = self.path.clone()?;
         let errors = self.errors.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let result = open(&path).and_then(|mut database| Ok(work(&mut database)?));
-            result.inspect_err(|error| {
+            with_shared_file(&path, SCHEMA, work).inspect_err(|error| {
                 if errors.is_new(&error.to_string()) {
                     tracing::warn!("cannot keep embeddings in {}: {error}", path.display());
-                }
-                if is_corruption(error) {
-                    let _ = std::fs::remove_file(&path);
                 }
             })
         });
         task.await.ok()?.ok()
     }
-}
-
-fn open(path: &Path) -> anyhow::Result<Connection> {
-    disk::create_private_parent(path)?;
-    let database = Connection::open(path)?;
-    database.busy_timeout(BUSY_TIMEOUT)?;
-    database.execute_batch(
-        "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)",
-    )?;
-    Ok(database)
 }
 
 fn encode(vector: &Vector) -> Vec<u8> {

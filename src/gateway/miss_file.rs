@@ -5,11 +5,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
+use super::config_key::config_key;
 use crate::disk;
 use crate::search::MissLog;
 
@@ -20,16 +18,7 @@ pub(crate) struct MissFile {
 impl MissFile {
     /// The same file from any working folder.
     pub(crate) fn of(config: Option<&Path>) -> io::Result<Self> {
-        let name = match config {
-            Some(config) => {
-                // The config itself may be a link that is pointed at each new version.
-                let folder = std::path::absolute(config)?.with_file_name("");
-                let name = config.file_name().unwrap_or_default();
-                let key = folder.canonicalize()?.join(name);
-                hex::encode(&Sha256::digest(key.as_os_str().as_bytes())[..16])
-            }
-            None => "no-config".into(),
-        };
+        let name = config.map_or_else(|| "no-config".into(), config_key);
         let folder = disk::user_state_folder()
             .ok_or_else(|| io::Error::other("there is no home folder; set HOME"))?;
         Ok(Self {

@@ -5,6 +5,7 @@
 //! - `caller`: the client behind one request, and how to ask it something.
 //! - `upstream`: the MCP servers, and each client's sessions with them.
 //! - `calls`: the arguments and the result of one call, and skills that are not MCP tools.
+//! - `config_key`: the name under which the next two keep their files.
 //! - `path_store`: the file of learned paths.
 //! - `miss_file`: where the searches that found nothing are kept.
 //! - `tools`: which tools are offered or found, and where a call goes.
@@ -18,6 +19,7 @@
 
 mod caller;
 mod calls;
+mod config_key;
 pub(crate) mod install;
 mod loops;
 mod memory;

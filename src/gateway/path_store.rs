@@ -3,19 +3,17 @@
 //! It is SQLite, so that several gateways can add to it at once. The file is opened each time, so
 //! deleting it forgets everything, even while they run.
 
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rusqlite::{Connection, params};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
+use super::config_key::config_key;
 use crate::disk;
 use crate::model::{Duration, Timestamp};
 use crate::search::PathUse;
-use crate::store::is_corruption;
+use crate::store::with_shared_file;
 
 /// The version of the format, which is in the file's name.
 const FORMAT: u32 = 1;
@@ -33,7 +31,6 @@ const MAX_USES: u32 = 5000;
 /// A search goes by so many of the latest uses, which bounds its time and lets habits change.
 const MAX_USES_FOR_A_SEARCH: u32 = 200;
 const RETENTION: Duration = Duration::from_days(90);
-const BUSY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The paths of one config. Its methods block.
 #[derive(Clone)]
@@ -45,10 +42,7 @@ pub(crate) struct PathStore {
 impl PathStore {
     /// `config` is the file that the gateway is started with, or else what `--from` names.
     pub(crate) fn of(config: &Path) -> Self {
-        // A URL has no canonical path.
-        let config = fs::canonicalize(config).unwrap_or_else(|_| config.to_owned());
-        let digest = Sha256::digest(config.as_os_str().as_encoded_bytes());
-        let name = format!("{}-{FORMAT}.db", hex::encode(&digest[..16]));
+        let name = format!("{}-{FORMAT}.db", config_key(config));
         Self {
             file: disk::user_state_folder().map(|folder| folder.join("paths").join(name)),
         }
@@ -131,27 +125,9 @@ impl PathStore {
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
     ) -> anyhow::Result<T> {
         let file = self.file.as_deref().context("there is no home folder")?;
-        let result = open(file).and_then(|mut database| Ok(work(&mut database)?));
-        if result.as_ref().is_err_and(is_corruption) {
-            let _ = fs::remove_file(file);
-        }
-        result.with_context(|| format!("cannot use {}", file.display()))
+        with_shared_file(file, SCHEMA, work)
+            .with_context(|| format!("cannot use {}", file.display()))
     }
-}
-
-fn open(file: &Path) -> anyhow::Result<Connection> {
-    if !file.exists() {
-        disk::create_private_parent(file)?;
-        OpenOptions::new()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(file)?;
-    }
-    let database = Connection::open(file)?;
-    database.busy_timeout(BUSY_TIMEOUT)?;
-    database.execute_batch(SCHEMA)?;
-    Ok(database)
 }
 
 #[cfg(test)]
@@ -162,7 +138,7 @@ mod tests {
     fn old_uses_go_and_a_damaged_file_is_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("paths.db");
-        fs::write(&file, "not a database, though it is long enough").unwrap();
+        std::fs::write(&file, "not a database, though it is long enough").unwrap();
         let store = PathStore { file: Some(file) };
         let now = Timestamp::default();
         let used = PathUse {

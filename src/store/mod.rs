@@ -12,6 +12,7 @@ mod recovery;
 mod retention;
 mod schema;
 mod scrub;
+mod shared_file;
 mod summary;
 mod time;
 mod write;
@@ -27,8 +28,8 @@ use futures_util::future::BoxFuture;
 pub(crate) use history::EventRow;
 use queue::WriteQueue;
 pub(crate) use read::StoredState;
-pub(crate) use recovery::is_corruption;
 use rusqlite::Connection;
+pub(crate) use shared_file::with_shared_file;
 use tokio::task::JoinHandle;
 
 use crate::alert::OutboxStore;
