@@ -34,8 +34,8 @@ pub(super) fn write(root: &CstRootNode, path: &[String], wanted: &Value) -> Opti
     Some(root.to_string())
 }
 
-/// The text without the key or the item at `path`.
-pub(super) fn remove(root: &CstRootNode, path: &[String]) -> Option<String> {
+/// Removes the key or the item at `path`.
+pub(super) fn remove(root: &CstRootNode, path: &[String]) -> Option<()> {
     let (key, parents) = path.split_last()?;
     let mut parent = root.value()?;
     for key in parents {
@@ -45,7 +45,7 @@ pub(super) fn remove(root: &CstRootNode, path: &[String]) -> Option<String> {
         Some(object) => object.get(key)?.remove(),
         None => child(&parent, key)?.remove(),
     }
-    Some(root.to_string())
+    Some(())
 }
 
 fn child(node: &CstNode, key: &str) -> Option<CstNode> {

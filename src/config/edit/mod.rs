@@ -136,20 +136,31 @@ impl EditableDocument {
 
     /// Removes the key or the item at `path`, which must exist.
     pub fn remove(&mut self, path: &[String]) -> Result<(), EditError> {
-        let missing = || EditError::Missing(path.join("."));
-        self.get(path).ok_or_else(missing)?;
-        let (key, parent) = path.split_last().ok_or_else(missing)?;
         let mut wanted = self.value.clone();
-        match slot_at(&mut wanted, parent) {
-            Some(Value::Object(fields)) => drop(fields.remove(key)),
-            Some(Value::Array(items)) => drop(items.remove(key.parse().map_err(|_| missing())?)),
-            _ => return Err(missing()),
-        }
+        remove_from(&mut wanted, path)?;
         let proposals = match json::parse(&self.body) {
-            Some(root) => Vec::from_iter(json::remove(&root, path)),
+            Some(root) => Vec::from_iter(json::remove(&root, path).map(|()| root.to_string())),
             None => yaml::remove(&self.body, self.newline, path, &wanted),
         };
         self.accept(proposals, wanted, path)
+    }
+
+    /// Removes one path after another. JSON is read and checked only once for all of them.
+    pub fn remove_all(&mut self, paths: &[Vec<String>]) -> Result<(), EditError> {
+        let (Some(root), Some(first)) = (json::parse(&self.body), paths.first()) else {
+            let mut edited = self.clone();
+            for path in paths {
+                edited.remove(path)?;
+            }
+            *self = edited;
+            return Ok(());
+        };
+        let mut wanted = self.value.clone();
+        for path in paths {
+            remove_from(&mut wanted, path)?;
+            json::remove(&root, path).ok_or_else(|| EditError::NotSeparable(path.join(".")))?;
+        }
+        self.accept(vec![root.to_string()], wanted, first)
     }
 
     fn write(&mut self, path: &[String], value: &Value) -> Result<(), EditError> {
@@ -190,4 +201,16 @@ impl EditableDocument {
             .filter(|line| line.ends_with(['\r', '\n']))
             .count() as u32
     }
+}
+
+fn remove_from(value: &mut Value, path: &[String]) -> Result<(), EditError> {
+    let missing = || EditError::Missing(path.join("."));
+    value_at(value, path).ok_or_else(missing)?;
+    let (key, parent) = path.split_last().ok_or_else(missing)?;
+    match slot_at(value, parent) {
+        Some(Value::Object(fields)) => drop(fields.remove(key)),
+        Some(Value::Array(items)) => drop(items.remove(key.parse().map_err(|_| missing())?)),
+        _ => return Err(missing()),
+    }
+    Ok(())
 }

@@ -78,14 +78,16 @@ pub(super) fn exchange(
         entries.push(server.clone());
     }
     // From the end, so that the other items of a list keep their indexes.
+    let mut paths = Vec::new();
     for server in removed.iter().rev() {
         let path = path_of(server, server.index, document);
         let is_overwritten = document.shape_of(&server.table) != TableShape::List
             && added.iter().any(|it| path_of(it, 0, document) == path);
         if !is_overwritten {
-            editor.remove(&path)?;
+            paths.push(path);
         }
     }
+    editor.remove_all(&paths)?;
     Ok(editor.text())
 }
 
@@ -124,10 +126,10 @@ impl ConfigEditor {
         result.context("cannot add to the config")
     }
 
-    fn remove(&mut self, path: &[String]) -> anyhow::Result<()> {
+    fn remove_all(&mut self, paths: &[Vec<String>]) -> anyhow::Result<()> {
         let result = match self {
-            Self::Toml(toml) => toml.remove(path),
-            Self::JsonOrYaml(document) => document.remove(path),
+            Self::Toml(toml) => paths.iter().try_for_each(|path| toml.remove(path)),
+            Self::JsonOrYaml(document) => document.remove_all(paths),
         };
         result.context("cannot take a server out of the config")
     }
