@@ -3,8 +3,6 @@
 //! The index is built at the first search, and again at the first one after the wording has changed.
 //! Health is not in it: the loop is asked about the few skills that are near the top.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -15,11 +13,9 @@ use super::search_input::SearchInput;
 use crate::control::{ControlRequest, ControlResponse, MAX_RECORDS_PER_QUERY, Query, send_query};
 use crate::embeddings::Searcher;
 use crate::search::{
-    SearchAnswer, SearchDocument, SearchIndex, SearchRequest, SkillHealth, awaits_wording,
-    is_offered,
+    SearchAnswer, SearchDocument, SearchIndex, SearchRequest, awaits_wording, is_offered,
 };
 use crate::sync::compute;
-use crate::wire::Status;
 
 const MAX_CONCURRENT_SEARCHES: usize = 16;
 
@@ -77,14 +73,8 @@ async fn updated(
             let source = input.clone();
             let index = compute(move || index_of(&source, old_index)).await;
             // Each reload brings a new redactor, which the embedder must have.
-            let fits = |old: &&CurrentSearcher| {
-                Arc::ptr_eq(old.searcher.index(), &index)
-                    && Arc::ptr_eq(&old.input.redactor, &input.redactor)
-            };
-            match old.filter(fits) {
-                Some(old) => old.searcher.clone(),
-                None => Arc::new(Searcher::start(index, input.embedder())),
-            }
+            let old = old.filter(|old| Arc::ptr_eq(&old.input.redactor, &input.redactor));
+            Searcher::reuse_or_start(old.map(|old| &old.searcher), index, || input.embedder())
         }
     };
     current.insert(CurrentSearcher { searcher, input }).clone()
@@ -98,14 +88,7 @@ fn index_of(input: &SearchInput, old: Option<Arc<SearchIndex>>) -> Arc<SearchInd
         .map(|skill| SearchDocument::of(skill, &input.redactor))
         .collect();
     documents.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-    let hashes = |documents: &[SearchDocument]| -> Vec<_> {
-        documents.iter().map(SearchDocument::wording_hash).collect()
-    };
-    old.filter(|old| hashes(old.documents()) == hashes(&documents))
-        .unwrap_or_else(|| {
-            tracing::debug!("indexing {} skills for search", documents.len());
-            Arc::new(SearchIndex::build(documents))
-        })
+    SearchIndex::reuse_or_build(old, documents)
 }
 
 /// `None` means that the daemon is stopping.
@@ -120,7 +103,20 @@ async fn search(
         top: job.top,
         similarities: compared.as_ref().ok().and_then(Option::as_ref),
     };
-    let mut answer = search_with_health(current.searcher.index(), request, queries).await?;
+    let records_of = |ids| async move {
+        // What other nodes have published will do, so one that hangs delays no search.
+        let asked = ControlRequest::Here(Box::new(ControlRequest::Records(ids)));
+        match send_query(queries, asked).await? {
+            ControlResponse::Records(skills) => {
+                Some(skills.into_iter().map(|it| it.record).collect())
+            }
+            _ => None,
+        }
+    };
+    let index = current.searcher.index();
+    let mut answer = index
+        .search_asking(request, MAX_RECORDS_PER_QUERY, records_of)
+        .await?;
     answer.warnings.extend(compared.err());
     for id in &current.input.catalog.unlisted {
         answer.warnings.push(format!(
@@ -128,52 +124,4 @@ async fn search(
         ));
     }
     Some(answer)
-}
-
-/// Searches again and again, until the search asks about no skill whose health is not known.
-async fn search_with_health(
-    index: &SearchIndex,
-    request: SearchRequest<'_>,
-    queries: &mpsc::Sender<Query>,
-) -> Option<SearchAnswer> {
-    let mut known = HashMap::<usize, SkillHealth>::new();
-    loop {
-        // Taking the first unknown ones to be faulty makes the search look further down. So what
-        // is known doubles each time, and thousands of faulty skills take only a few rounds.
-        let lookahead = known.len().max(request.top);
-        let unknown = RefCell::new(BTreeSet::new());
-        let answer = index.search(request, |position| {
-            known.get(&position).copied().unwrap_or_else(|| {
-                let mut unknown = unknown.borrow_mut();
-                unknown.insert(position);
-                let status = if unknown.len() <= lookahead {
-                    Status::Faulty
-                } else {
-                    Status::Normal
-                };
-                SkillHealth {
-                    status,
-                    reason: None,
-                }
-            })
-        });
-        let unknown = Vec::from_iter(unknown.into_inner());
-        if unknown.is_empty() {
-            return Some(answer);
-        }
-        for positions in unknown.chunks(MAX_RECORDS_PER_QUERY) {
-            let documents = index.documents();
-            let names = positions.iter().map(|it| documents[*it].id.clone());
-            // What other nodes have published will do, so one that hangs delays no search.
-            let asked = ControlRequest::Here(Box::new(ControlRequest::Records(names.collect())));
-            let ControlResponse::Records(skills) = send_query(queries, asked).await? else {
-                return None;
-            };
-            known.extend(positions.iter().map(|it| (*it, SkillHealth::default())));
-            for record in skills.into_iter().map(|it| it.record) {
-                let health = SkillHealth::from(&record);
-                known.extend(index.position_of(&record.skill).map(|it| (it, health)));
-            }
-        }
-    }
 }

@@ -81,6 +81,19 @@ impl Searcher {
         }
     }
 
+    /// Gives `old` back if it has this index, so that its vectors are kept. Pass one only if its
+    /// embedder is still right.
+    pub(crate) fn reuse_or_start(
+        old: Option<&Arc<Self>>,
+        index: Arc<SearchIndex>,
+        embedder: impl FnOnce() -> Option<Arc<Embedder>>,
+    ) -> Arc<Self> {
+        match old.filter(|old| Arc::ptr_eq(&old.index, &index)) {
+            Some(old) => old.clone(),
+            None => Arc::new(Self::start(index, embedder())),
+        }
+    }
+
     pub(crate) fn index(&self) -> &Arc<SearchIndex> {
         &self.index
     }

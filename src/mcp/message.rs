@@ -3,13 +3,12 @@
 //! Only the envelope is parsed. What is inside stays the text that its sender wrote. Nothing here
 //! knows any method, or does any I/O.
 
-use std::collections::BTreeMap;
-
 use rmcp::model::ErrorCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::fields::RawFields;
 use crate::check::Fault;
 
 const JSONRPC_VERSION: &str = "2.0";
@@ -243,25 +242,19 @@ pub fn to_raw(value: &impl Serialize) -> Box<RawValue> {
     to_raw_value(value).expect("the type has a JSON form")
 }
 
-/// A JSON object whose values are left as text.
-pub(crate) type RawFields<'a> = BTreeMap<String, &'a RawValue>;
-
 /// `None` if `json` is not an object.
 pub(crate) fn fields(json: &RawValue) -> Option<RawFields<'_>> {
-    serde_json::from_str(json.get()).ok()
+    RawFields::parse(json.get())
 }
 
 pub(crate) fn field<'a>(json: &'a RawValue, name: &str) -> Option<&'a RawValue> {
-    fields(json)?.remove(name)
+    fields(json)?.get(name)
 }
 
 /// A copy of an object in which one field is set, or with `None` is removed.
 pub(crate) fn with_field(json: &RawValue, name: &str, value: Option<&RawValue>) -> Box<RawValue> {
-    let mut fields = fields(json).unwrap_or_default();
-    match value {
-        Some(value) => fields.insert(name.to_owned(), value),
-        None => fields.remove(name),
-    };
+    let mut fields = RawFields::of(json);
+    fields.set(name, value);
     to_raw(&fields)
 }
 

@@ -12,6 +12,7 @@
 //! that has ended, and does not know what a tool, a skill or a probe is.
 
 mod connect;
+mod fields;
 mod handler;
 mod headers;
 mod legacy_sse;
@@ -30,10 +31,11 @@ mod transport;
 mod version;
 
 pub use connect::Connector;
+pub(crate) use fields::RawFields;
 pub use handler::{Handler, Responder};
 pub(crate) use headers::check_arguments as check_argument_headers;
 pub use message::{ErrorObject, RequestId, RpcError, RpcRequest, RpcResult, ServerMessage, to_raw};
-pub(crate) use message::{RawFields, field, field_as, fields, with_field};
+pub(crate) use message::{field, field_as, fields, with_field};
 pub(crate) use paging::{ListRequest, PagesEnd};
 pub use session::Session;
 pub use version::{ClientIdentity, Handshake, ProtocolEra};

@@ -5,7 +5,8 @@ use rmcp::model::{ErrorCode, ProtocolVersion};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::message::{ErrorObject, RawFields, field_as, fields, to_raw};
+use super::fields::RawFields;
+use super::message::{ErrorObject, field_as, fields, to_raw};
 use crate::check::Fault;
 
 /// The revision that is spoken in [`ProtocolEra::Modern`].
@@ -47,7 +48,7 @@ impl ClientIdentity {
     /// The parameters of `initialize`, which offer the latest revision that has it.
     pub(super) fn initialize_params(&self) -> Box<RawValue> {
         let version = to_raw(&ProtocolVersion::LATEST_WITH_INITIALIZE);
-        to_raw(&RawFields::from([
+        to_raw(&RawFields::from_iter([
             ("capabilities".to_owned(), &*self.capabilities),
             ("clientInfo".to_owned(), &*self.info),
             ("protocolVersion".to_owned(), &*version),
@@ -62,14 +63,16 @@ impl ClientIdentity {
     pub(super) fn add_meta(&self, params: Option<&RawValue>) -> Result<Box<RawValue>, Fault> {
         let version = to_raw(&MODERN_VERSION);
         let mut params = fields_or_empty(params)?;
-        let mut meta = fields_or_empty(params.get("_meta").copied())?;
-        meta.insert(META_PROTOCOL_VERSION.to_owned(), &version);
-        meta.entry(META_CLIENT_INFO.to_owned())
-            .or_insert(&self.info);
-        meta.entry(META_CLIENT_CAPABILITIES.to_owned())
-            .or_insert(&self.capabilities);
+        let mut meta = fields_or_empty(params.get("_meta"))?;
+        meta.insert(META_PROTOCOL_VERSION, &version);
+        for (name, own) in [
+            (META_CLIENT_INFO, &self.info),
+            (META_CLIENT_CAPABILITIES, &self.capabilities),
+        ] {
+            meta.insert(name, meta.get(name).unwrap_or(own));
+        }
         let meta = to_raw(&meta);
-        params.insert("_meta".to_owned(), &meta);
+        params.insert("_meta", &meta);
         Ok(to_raw(&params))
     }
 }
@@ -78,7 +81,7 @@ fn fields_or_empty(object: Option<&RawValue>) -> Result<RawFields<'_>, Fault> {
     match object {
         Some(object) if object.get() != "null" => fields(object)
             .ok_or_else(|| Fault::inconclusive("a request's `params` and `_meta` must be objects")),
-        _ => Ok(RawFields::new()),
+        _ => Ok(RawFields::default()),
     }
 }
 

@@ -84,6 +84,9 @@ pub struct ListedSkill {
     pub needs_task: bool,
     /// Only its name was stored, so it cannot be probed until the source is listed again.
     pub is_withheld: bool,
+    /// Its skill is built without the input schema, which the gateway compiles at the first call.
+    #[serde(skip)]
+    pub is_input_deferred: bool,
 }
 
 /// How an OpenAPI operation is called, and what its document shows about the risk in calling it.

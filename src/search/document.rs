@@ -39,6 +39,12 @@ pub(crate) fn is_offered(skill: &Skill) -> bool {
 
 impl SearchDocument {
     pub(crate) fn of(skill: &Skill, redactor: &Redactor) -> Self {
+        let input = skill.contract.input.as_ref().map(|schema| &schema.json);
+        Self::with_input(skill, input, redactor)
+    }
+
+    /// The same for a skill whose input schema has not been compiled.
+    pub(crate) fn with_input(skill: &Skill, input: Option<&Value>, redactor: &Redactor) -> Self {
         let field = |text: Option<&str>| {
             let text = redactor.text(text.unwrap_or_default());
             text[..text.floor_char_boundary(MAX_FIELD_BYTES)].to_owned()
@@ -46,8 +52,8 @@ impl SearchDocument {
         let contract = &skill.contract;
         let mut parameters = Vec::new();
         let mut details: Vec<&str> = skill.tags.iter().map(String::as_str).collect();
-        if let Some(schema) = &contract.input {
-            read_parameters(&schema.json, &mut parameters, &mut details);
+        if let Some(schema) = input {
+            read_parameters(schema, &mut parameters, &mut details);
         }
         let mut hints = skill.hints.clone();
         if let Some(hints) = hints.as_mut().filter(|hints| !hints.examples.is_empty()) {

@@ -219,6 +219,21 @@ impl SearchIndex {
         }
     }
 
+    /// The index of `documents`, which is `old` if no wording has changed.
+    pub(crate) fn reuse_or_build(
+        old: Option<Arc<Self>>,
+        documents: Vec<SearchDocument>,
+    ) -> Arc<Self> {
+        let has_same_wording = |old: &Arc<Self>| {
+            let old_hashes = old.documents.iter().map(SearchDocument::wording_hash);
+            old_hashes.eq(documents.iter().map(SearchDocument::wording_hash))
+        };
+        old.filter(has_same_wording).unwrap_or_else(|| {
+            tracing::debug!("indexing {} skills for search", documents.len());
+            Arc::new(Self::build(documents))
+        })
+    }
+
     pub(crate) fn documents(&self) -> &[SearchDocument] {
         &self.documents
     }

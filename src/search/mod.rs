@@ -5,6 +5,7 @@
 //! - `document` is what is read of one skill, and `index` is BM25 over those.
 //! - `vectors` compares by meaning. The `embeddings` module fetches what it needs.
 //! - `ranking` joins these with the user's hints and with health, and `answer` words the result.
+//! - `health_rounds` does the same for a caller that has to ask a daemon for the health.
 //! - `routing_test` runs a team's own cases, and `advice` finds descriptions that would mislead.
 //! - `wording` is what the daemon stores of the skills, to tell what a change does to those cases.
 //! - `paths` learns which sequence of skills served a request.
@@ -16,6 +17,7 @@
 mod advice;
 mod answer;
 mod document;
+mod health_rounds;
 mod index;
 mod limits;
 mod missing;

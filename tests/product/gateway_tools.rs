@@ -240,3 +240,34 @@ async fn mistakes_stop_it_with_advice() {
         "no skill `spar`; did you mean `spare`?",
     );
 }
+
+#[tokio::test]
+async fn a_large_result_is_still_read_for_errors_and_checked_to_its_middle() {
+    let mut rows = Vec::from_iter((0..5000).map(|id| json!({"id": id, "name": "Zoë"})));
+    rows[2500]["id"] = json!("odd");
+    let data: &str = json!({"rows": rows}).to_string().leak();
+    let error = json!({"ok": false, "error": DOWN, "attempts": rows});
+    let http = Http::start().await;
+    let tools = json!([tool("find", true), tool("typed", true), tool("ruled", true)]);
+    let mut crm = serve(&http, "crm", tools.clone(), data);
+    let row = json!({"properties": {"id": {"type": "integer"}}});
+    crm["tools"] = json!({
+        "typed": {"output_schema": {"properties": {"rows": {"items": row}}}},
+        "ruled": {"params": {"id": 1}, "checks": ["output.rows[2500].id != 'odd'"]},
+    });
+    let project = project_with(json!({"servers": {"crm": crm}, "gateway": {"max_result": "1MiB"}}));
+    let client = McpClient::stdio(&project).await;
+    client.until_listed("crm__find").await;
+    assert_eq!(text_of(&client.call("crm__find", json!({})).await), data);
+    for name in ["crm__typed", "crm__ruled"] {
+        let result = client.call(name, json!({"id": 1})).await;
+        assert_has(text_of(&result), "fails a check");
+    }
+
+    serve(&http, "crm", tools, error.to_string().leak());
+    for _ in 0..3 {
+        client.call("crm__find", json!({})).await;
+    }
+    let refused = client.call("crm__find", json!({})).await;
+    assert_has(text_of(&refused), "cannot be reached");
+}

@@ -7,7 +7,6 @@ mod missing;
 mod paths;
 mod test_report;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,15 +19,15 @@ use indicatif::{ProgressBar, ProgressFinish};
 use super::config_file::ConfigFile;
 use super::exit::Exit;
 use super::style::{self, paint, print_json};
-use super::{adhoc, remote, signals};
+use super::{adhoc, signals};
 use crate::config::Problems;
-use crate::control::{ControlRequest, ControlResponse};
+use crate::control::{self, ControlRequest, ControlResponse, MAX_RECORDS_PER_QUERY};
 use crate::disk;
 use crate::embeddings::{Embedder, Searcher};
 use crate::model::{Outcome, PlanRole, ProbeResult, RoutingCase, query_error};
 use crate::probe::{CallBudget, Prober};
 use crate::registry::{InvalidConfig, ProbeTarget, Registry, read_routing_tests};
-use crate::search::{self, SearchAnswer, SearchDocument, SearchIndex, SkillHealth};
+use crate::search::{self, SearchAnswer, SearchDocument, SearchIndex, SearchRequest, SkillHealth};
 use crate::text::one_line;
 
 const MAX_DESCRIPTION_CHARS: usize = 100;
@@ -102,21 +101,24 @@ pub(crate) async fn run(config: &ConfigFile, options: &SearchOptions) -> anyhow:
             warnings.extend(run.warning());
             return test_report::report(&run, &warnings, options);
         }
-        let health = match options.from {
-            Some(_) => HashMap::new(),
-            None => health_from_daemon(config).await.unwrap_or_default(),
+        let compared = searcher.compare(&query).await;
+        let request = SearchRequest {
+            query: &query,
+            top,
+            similarities: compared.as_ref().ok().and_then(Option::as_ref),
         };
-        let documents = searcher.index().documents();
-        let health_of = |position: usize| {
-            health
-                .get(&*documents[position].id)
-                .copied()
-                .unwrap_or_default()
+        let index = searcher.index();
+        let with_health = match options.from {
+            Some(_) => None,
+            None => search_with_daemon(config, index, request).await,
         };
-        let mut answer = searcher.search(&query, top, health_of).await;
+        let has_health = with_health.is_some();
+        let mut answer =
+            with_health.unwrap_or_else(|| index.search(request, |_| SkillHealth::default()));
+        answer.warnings.extend(compared.err());
         progress.finish_and_clear();
         answer.warnings.append(&mut warnings);
-        print_answer(&query, &answer, options.json, !health.is_empty())?;
+        print_answer(&query, &answer, options.json, has_health)?;
         Ok(Exit::Success)
     };
     let finished = stop.run_until_cancelled(searching).await;
@@ -177,15 +179,26 @@ async fn prepare(registry: &Registry, prober: &Prober) -> (Searcher, Vec<String>
     )
 }
 
-/// The health of each skill by its id, if a daemon runs with this config.
-async fn health_from_daemon(config: &ConfigFile) -> Option<HashMap<String, SkillHealth>> {
-    let asking = tokio::time::timeout(HEALTH_WAIT, remote::ask(config, &ControlRequest::Overview));
-    let ControlResponse::Overview(overview) = asking.await.ok()?.ok()? else {
-        return None;
+/// The answer with the health of its skills, if a daemon runs with this config.
+async fn search_with_daemon(
+    config: &ConfigFile,
+    index: &SearchIndex,
+    request: SearchRequest<'_>,
+) -> Option<SearchAnswer> {
+    let state_dir = &config.state_dir().ok()?;
+    let records_of = |ids| async move {
+        match control::ask(state_dir, &ControlRequest::Records(ids))
+            .await
+            .ok()?
+        {
+            ControlResponse::Records(skills) => {
+                Some(skills.into_iter().map(|it| it.record).collect())
+            }
+            _ => None,
+        }
     };
-    let records = overview.skills.into_iter().map(|item| item.record);
-    let by_id = records.map(|it| (it.skill.clone(), SkillHealth::from(&it)));
-    Some(by_id.collect())
+    let searching = index.search_asking(request, MAX_RECORDS_PER_QUERY, records_of);
+    tokio::time::timeout(HEALTH_WAIT, searching).await.ok()?
 }
 
 fn print_warnings(warnings: &[String]) {

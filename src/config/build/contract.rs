@@ -47,7 +47,7 @@ impl SkillBuilder<'_> {
         let input = SchemaCandidates {
             keys: INPUT_SCHEMA_KEYS,
             own: manifest.input_schema.as_ref(),
-            listed: listed.input_schema.as_ref(),
+            listed: (listed.input_schema.as_ref()).filter(|_| !listed.is_input_deferred),
             listed_formats: FormatPolicy::Asserted,
         };
         let output = SchemaCandidates {

@@ -1,13 +1,10 @@
 //! Takes JSON text apart one level at a time, and puts it together again. Unlike a `Value`, that
 //! keeps the order of fields and every digit of a number.
 
-use std::fmt;
-
-use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::check::without_lone_surrogates;
+use crate::mcp::RawFields;
 
 /// One field of an object.
 pub(super) struct RawField<'a> {
@@ -16,29 +13,15 @@ pub(super) struct RawField<'a> {
     pub json: &'a str,
 }
 
-struct FieldsVisitor;
-
-impl<'a> Visitor<'a> for FieldsVisitor {
-    type Value = Vec<RawField<'a>>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        let mut fields = Vec::new();
-        while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
-            let json = value.get();
-            fields.push(RawField { name, json });
-        }
-        Ok(fields)
-    }
-}
-
 /// The fields of an object, or `None` for any other value.
 pub(super) fn fields(json: &str) -> Option<Vec<RawField<'_>>> {
-    let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(FieldsVisitor).ok()
+    let fields = RawFields::parse(json)?
+        .into_iter()
+        .map(|(name, value)| RawField {
+            name: name.into_owned(),
+            json: value.get(),
+        });
+    Some(fields.collect())
 }
 
 /// The value of the field `name`. Of two with that name, parsers take the last.
@@ -57,7 +40,8 @@ pub(super) fn text(json: &str) -> Option<String> {
     if !json.starts_with('"') {
         return None;
     }
-    serde_json::from_str(&without_lone_surrogates(json)).ok()
+    let repaired = |_| serde_json::from_str(&without_lone_surrogates(json));
+    serde_json::from_str(json).or_else(repaired).ok()
 }
 
 /// `text` as a JSON string.
@@ -92,7 +76,20 @@ pub(super) fn list(items: &[String]) -> String {
 
 /// Whether `text` is one JSON object or list.
 pub(super) fn is_container(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok()
+    opens_container(text) && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+pub(super) fn opens_container(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
+}
+
+/// The place after the quote that ends the string which `from` is in, or else the end of `json`.
+pub(super) fn end_of_string(json: &[u8], from: usize) -> usize {
+    let mut end = from;
+    while end < json.len() && json[end] != b'"' {
+        end += if json[end] == b'\\' { 2 } else { 1 };
+    }
+    json.len().min(end + 1)
 }
 
 /// A content block of text.
@@ -111,13 +108,7 @@ pub(super) fn tokens(json: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let bytes = rest.as_bytes();
         let length = match bytes.first()? {
-            b'"' => {
-                let mut end = 1;
-                while end < bytes.len() && bytes[end] != b'"' {
-                    end += if bytes[end] == b'\\' { 2 } else { 1 };
-                }
-                Some(bytes.len().min(end + 1))
-            }
+            b'"' => Some(end_of_string(bytes, 1)),
             b'-' | b'0'..=b'9' => rest.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)),
             _ => rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()),
         };
@@ -134,6 +125,10 @@ pub(super) fn is_number(token: &str) -> bool {
 
 /// Whether a number has the same digits after it has been read as a double.
 pub(super) fn fits_a_double(number: &str) -> bool {
+    // A double holds any 15 digits.
+    if number.len() <= f64::DIGITS as usize && !number.contains(['e', 'E']) {
+        return number.parse::<f64>().is_ok();
+    }
     let digits = |written: &str| {
         let mantissa = written.split(['e', 'E']).next().unwrap_or_default();
         mantissa

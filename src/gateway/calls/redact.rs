@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::escapes::{escaped_strings, unescape};
 use super::raw;
 use crate::check::Redactor;
 
@@ -16,11 +17,37 @@ const MAX_NESTING: usize = 4;
 /// The fields of a result and of its blocks whose values the protocol lays down.
 const PROTOCOL_FIELDS: &[&str] = &["type", "mimeType", "resultType", "isError"];
 
-/// Whether a JSON text is sure to hold no secret. The redactor knows the usual ways to escape one,
-/// so only a text with other escapes has to be decoded to tell.
-pub(super) fn is_clean(json: &str, redactor: &Redactor) -> bool {
-    let has_unusual_escape = || [r"\u", r"\/", r"\\"].iter().any(|it| json.contains(*it));
-    redactor.knows_no_secrets() || !(redactor.finds_secret_in(json) || has_unusual_escape())
+/// The redactor knows the usual ways to escape a secret, so only a text with other escapes has to
+/// be decoded to be searched.
+fn has_unusual_escape(json: &str) -> bool {
+    [r"\u", r"\/", r"\\"].iter().any(|it| json.contains(*it))
+}
+
+/// Whether a JSON text is sure to hold no secret.
+fn is_clean(json: &str, redactor: &Redactor) -> bool {
+    if redactor.knows_no_secrets() {
+        true
+    } else if has_unusual_escape(json) {
+        !may_hold_secret(&unescape(json), redactor, 0)
+    } else {
+        !redactor.finds_secret_in(json)
+    }
+}
+
+/// The same for a tool result, whose binary data may have to be decoded too.
+pub(super) fn is_clean_result(result: &str, redactor: &Redactor) -> bool {
+    let may_be_binary = || result.contains("\"data\"") || result.contains("\"blob\"");
+    redactor.knows_no_secrets()
+        || (!(may_be_binary() && has_unusual_escape(result)) && is_clean(result, redactor))
+}
+
+/// Searches a decoded text, and then the strings of any JSON in it.
+fn may_hold_secret(text: &str, redactor: &Redactor, depth: usize) -> bool {
+    let is_in_string = |string| may_hold_secret(&unescape(string), redactor, depth + 1);
+    redactor.finds_secret_in(text)
+        || (depth < MAX_NESTING
+            && has_unusual_escape(text)
+            && escaped_strings(text).any(is_in_string))
 }
 
 /// Any valid JSON text, such as an error object, without secrets. It is borrowed if it had none.

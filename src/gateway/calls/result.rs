@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
+use super::abridge::{ListEnds, abridge};
 use super::cut::{SchemaGuide, cut_json, cut_text, fair_share};
 use super::raw::{self, RawField};
-use super::redact::{is_clean, redact_result};
+use super::redact::{is_clean_result, redact_result};
 use crate::check::{Redactor, without_lone_surrogates};
 use crate::limits::{self, WorkLimit};
 use crate::model::Schema;
@@ -39,7 +40,7 @@ pub(crate) fn finish_result(
     redactor: &Redactor,
 ) -> Box<RawValue> {
     let mut redacted = None;
-    if !is_clean(result.get(), redactor) {
+    if !is_clean_result(result.get(), redactor) {
         redacted = redact_result(&without_lone_surrogates(result.get()), redactor);
     }
     if redacted.is_none() && result.get().len() <= max_bytes {
@@ -226,6 +227,13 @@ impl<'a> TextBlock<'a> {
 
 /// A JSON string of at most `max_bytes`, which still holds valid JSON if `text` did.
 fn cut_as_json(text: &str, max_bytes: usize) -> Option<String> {
+    // Each level is read again for each cut, so what is sure to go is taken out first.
+    let ends = ListEnds {
+        head: max_bytes,
+        tail: 0,
+    };
+    let abridged = abridge(text, ends);
+    let text = abridged.as_deref().unwrap_or(text);
     if !raw::is_container(text) {
         return None;
     }

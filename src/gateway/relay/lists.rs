@@ -96,7 +96,7 @@ impl<'a> ClientView<'a> {
             taken.extend(list.iter().map(|item| &item.key));
         }
         let items = to_raw(&items);
-        to_raw(&RawFields::from([(kind.request().field.into(), &*items)]))
+        to_raw(&RawFields::from_iter([(kind.request().field, &*items)]))
     }
 
     /// The prompt that a client knows by this name.

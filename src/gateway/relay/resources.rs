@@ -77,7 +77,7 @@ impl<'a> ClientView<'a> {
         for located in &candidates {
             let own_uri = to_raw(&located.key);
             let mut request = RelayedRequest::of(caller);
-            request.params.insert("uri".into(), &own_uri);
+            request.params.insert("uri", &own_uri);
             request.is_repeatable = true;
             if candidates.len() > 1 {
                 request.timeout = GUESS_TIMEOUT;

@@ -309,7 +309,7 @@ async fn get_prompt(view: ClientView<'_>, caller: &Caller) -> RpcResult {
     let located = located.ok_or_else(|| invalid_params("there is no such prompt"))?;
     let own_name = to_raw(&located.key);
     let mut request = RelayedRequest::of(caller);
-    request.params.insert("name".into(), &own_name);
+    request.params.insert("name", &own_name);
     request.is_repeatable = true;
     let result = located.server.forward(&request).await?;
     ClientState::of(view.peer).note_links(&result, located.server.name());
@@ -328,7 +328,7 @@ async fn complete(view: ClientView<'_>, caller: &Caller) -> RpcResult {
     let located = located.ok_or_else(|| invalid_params("no server has what `ref` names"))?;
     let reference = with_field(reference, key_field, Some(&to_raw(&located.key)));
     let mut request = RelayedRequest::of(caller);
-    request.params.insert("ref".into(), &reference);
+    request.params.insert("ref", &reference);
     request.is_repeatable = true;
     match located.server.forward(&request).await {
         // The gateway has announced completions, which this server has not.

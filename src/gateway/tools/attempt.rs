@@ -138,7 +138,7 @@ impl OutgoingCall<'_> {
                     tool,
                     params: self.params,
                     arguments: new_text,
-                    input_schema: entry.input_schema.as_ref().map(|schema| &schema.json),
+                    input_schema: entry.input_schema().map(|schema| &schema.json),
                     is_repeatable: entry.only_reads,
                     is_wrapped: self.is_wrapped,
                     timeout,

@@ -1,25 +1,28 @@
 //! Turns what one source declares into skills, each with the definition that its server wrote.
 //!
-//! This compiles schemas, so it runs off the thread that serves calls.
+//! This compiles schemas, so it runs off the thread that serves calls. A compiled schema is most of
+//! a tool's memory, and few of many tools are ever called. So the input schema of an MCP tool is
+//! compiled only once it is needed.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::fields::with_field;
 use super::pins;
 use crate::check::{Redactor, without_lone_surrogates};
 use crate::config::SkillSource;
 use crate::gateway::upstream::ServerTools;
-use crate::mcp::{ProtocolEra, to_raw};
+use crate::mcp::{ProtocolEra, field, to_raw, with_field};
+use crate::model::schema::normalize;
 use crate::model::{
     Call, FormatPolicy, ListedSkill, Listing, Schema, SchemaCache, Skill, Timestamp,
 };
 use crate::probe::read_tool;
 use crate::registry::{KnownTools, Registry};
+use crate::search::SearchDocument;
 use crate::wire::Reason;
 
 /// The list of one source.
@@ -98,6 +101,8 @@ pub(super) struct DeclaredSkill {
     pub is_filtered_out: bool,
     /// It comes from the cache, so its source may declare something else by now.
     pub is_cached: bool,
+    /// Set if `skill` lacks its input schema. It holds the skill with that, once it is compiled.
+    pub deferred: Option<OnceLock<Box<Skill>>>,
 }
 
 /// What a server declares about one of its tools.
@@ -117,6 +122,36 @@ impl DeclaredSkill {
         self.skill.plan.function.is_some()
     }
 
+    /// The skill with its input schema. It blocks if that has yet to be compiled.
+    pub(super) fn complete_skill(&self) -> &Skill {
+        let complete = || Box::new(with_input(&self.skill, self.listed_input().as_ref()));
+        match &self.deferred {
+            Some(deferred) => deferred.get_or_init(complete),
+            None => &self.skill,
+        }
+    }
+
+    /// Compiles a deferred input schema on another thread, so that nothing blocks on it afterwards.
+    pub(super) async fn compile_input(self: &Arc<Self>) {
+        if self.deferred.as_ref().is_some_and(|it| it.get().is_none()) {
+            let declared = self.clone();
+            let _ = tokio::task::spawn_blocking(move || _ = declared.complete_skill()).await;
+        }
+    }
+
+    pub(super) fn search_document(&self, redactor: &Redactor) -> SearchDocument {
+        if self.deferred.is_none() {
+            return SearchDocument::of(&self.skill, redactor);
+        }
+        let input = self.listed_input().map(|it| normalize(&it));
+        SearchDocument::with_input(&self.skill, input.as_ref(), redactor)
+    }
+
+    fn listed_input(&self) -> Option<Value> {
+        let schema = field(&self.mcp.as_ref()?.definition, "inputSchema")?;
+        serde_json::from_str(&without_lone_surrogates(schema.get())).ok()
+    }
+
     /// A skill that a probe file defines in full.
     pub(super) fn new(
         skill: Arc<Skill>,
@@ -133,9 +168,21 @@ impl DeclaredSkill {
                 .is_some_and(|pin| pins::has_changed(&skill, pin, redactor, now)),
             is_filtered_out: false,
             is_cached: false,
+            deferred: None,
             skill,
         }
     }
+}
+
+/// `skill` as it would be if its input schema had not been deferred.
+fn with_input(skill: &Skill, schema: Option<&Value>) -> Skill {
+    let mut skill = skill.clone();
+    if let Some(schema) = schema {
+        let compiled = SchemaCache::default().compile_declared(schema, FormatPolicy::Asserted);
+        skill.contract.is_incomplete |= compiled.is_err();
+        skill.contract.input = compiled.ok();
+    }
+    skill
 }
 
 /// Builds the skills of one source.
@@ -156,24 +203,17 @@ impl SourceReader<'_> {
             DeclaredTools::Document(listing) => KnownTools::default().updated(listing, self.now),
             DeclaredTools::Server(server) => {
                 is_modern = server.era == ProtocolEra::Modern;
-                let mut listing = Listing::default();
-                for definition in &server.tools {
-                    let parsed = serde_json::from_str(&without_lone_surrogates(definition.get()));
-                    if let Some(tool) = read_tool(&parsed.unwrap_or_default(), server.era) {
-                        definitions
-                            .entry(tool.name.clone())
-                            .or_insert(&**definition);
-                        listing.tools.push(tool);
-                    }
-                }
-                KnownTools::default().updated(&listing, self.now)
+                self.read_tools(server, &mut definitions)
             }
         };
 
         let source_name: Arc<str> = self.source.name.as_str().into();
         let mut schemas = SchemaCache::default();
+        let workflows = self.registry.skills.iter().flat_map(|it| &it.workflow);
+        let steps = workflows.flat_map(|workflow| workflow.all_steps());
+        let steps: HashSet<_> = steps.map(|step| step.skill.as_str()).collect();
         let mut skills = Vec::new();
-        for skill in self
+        for mut skill in self
             .registry
             .source_skills(self.source, Some(&known))
             .skills
@@ -186,7 +226,16 @@ impl SourceReader<'_> {
             let Some(listed) = known.tools.get(tool) else {
                 continue;
             };
-            let mcp = definitions.get(tool).map(|definition| {
+            let definition = definitions.get(tool);
+            let mut is_deferred = listed.is_input_deferred && !skill.contract.has_own_input;
+            // Pins, checks and workflows read the schema from the skill itself.
+            let id = &*skill.plan.id;
+            let is_pinned = self.registry.lock.skills.contains_key(id);
+            if is_deferred && (is_pinned || !skill.rules.is_empty() || steps.contains(id)) {
+                skill = Arc::new(with_input(&skill, listed.input_schema.as_ref()));
+                is_deferred = false;
+            }
+            let mcp = definition.map(|definition| {
                 self.mcp_declaration(&skill, listed, definition, is_modern, &mut schemas)
             });
             skills.push(Arc::new(DeclaredSkill {
@@ -194,10 +243,41 @@ impl SourceReader<'_> {
                 mcp,
                 is_filtered_out: !self.source.tool_filter.allows(&listed.name),
                 is_cached: self.is_cached,
+                deferred: is_deferred.then(OnceLock::new),
                 ..DeclaredSkill::new(skill, self.registry, self.redactor, self.now)
             }));
         }
         skills
+    }
+
+    /// Reads a server's tools, and adds the text of each to `definitions`.
+    fn read_tools<'a>(
+        &self,
+        server: &'a ServerTools,
+        definitions: &mut BTreeMap<String, &'a RawValue>,
+    ) -> KnownTools {
+        let mut known = KnownTools::default();
+        for definition in &server.tools {
+            let parsed = serde_json::from_str(&without_lone_surrogates(definition.get()));
+            let Some(mut tool) = read_tool(&parsed.unwrap_or_default(), server.era) else {
+                continue;
+            };
+            if definitions.contains_key(&tool.name) {
+                continue;
+            }
+            definitions.insert(tool.name.clone(), definition);
+            // A definition with a secret is changed, so its schema could not be read from it later.
+            tool.is_input_deferred =
+                tool.defect.is_none() && !self.redactor.finds_secret_in(definition.get());
+            // They are added one by one, as a whole listing would be in memory twice.
+            let listing = Listing {
+                tools: vec![tool],
+                ..Listing::default()
+            };
+            let alone = KnownTools::default().updated(&listing, self.now);
+            known.tools.extend(alone.tools);
+        }
+        known
     }
 
     fn mcp_declaration(

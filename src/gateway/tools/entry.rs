@@ -29,7 +29,7 @@ pub(super) struct CatalogEntry {
     /// `None` for a version that is reached only through the one in service.
     pub name: Option<String>,
     pub kind: ToolKind,
-    /// The schemas that the model is shown.
+    /// The schemas that the model is shown. Read the first through the method of its name.
     pub input_schema: Option<Arc<Schema>>,
     pub output_schema: Option<Arc<Schema>>,
     pub needs_confirmation: bool,
@@ -51,11 +51,19 @@ impl CatalogEntry {
         &self.declared.skill.plan.id
     }
 
+    /// It blocks unless [`DeclaredSkill::compile_input`] has been awaited.
+    pub(super) fn input_schema(&self) -> Option<&Arc<Schema>> {
+        match self.declared.deferred {
+            Some(_) => self.declared.complete_skill().contract.input.as_ref(),
+            None => self.input_schema.as_ref(),
+        }
+    }
+
     /// By this, a learned path knows that the skill is unchanged. Few skills are ever asked for it.
     pub(super) fn declaration_hash(&self, redactor: &Redactor) -> u32 {
         *self
             .declaration_hash
-            .get_or_init(|| declaration_hash(self.skill(), redactor))
+            .get_or_init(|| declaration_hash(self.declared.complete_skill(), redactor))
     }
 
     pub(super) fn definition(&self) -> &RawValue {

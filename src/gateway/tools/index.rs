@@ -2,7 +2,6 @@
 //!
 //! It is built ahead only in search mode, and again only if some tool's wording has changed.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
@@ -12,7 +11,7 @@ use super::catalog::Catalog;
 use super::sources::CatalogState;
 use crate::disk;
 use crate::embeddings::{Embedder, Searcher};
-use crate::search::{SearchDocument, SearchIndex};
+use crate::search::SearchIndex;
 
 /// A catalog with its index, in which a position is one in the catalog's `listed`.
 #[derive(Clone)]
@@ -20,7 +19,6 @@ pub(super) struct IndexedCatalog {
     pub catalog: Arc<Catalog>,
     pub searcher: Arc<Searcher>,
     embedder: Option<Arc<Embedder>>,
-    wording_hash: u64,
 }
 
 #[derive(Default)]
@@ -72,17 +70,12 @@ impl CatalogIndexer {
 fn build(catalog: Arc<Catalog>, previous: Option<IndexedCatalog>) -> IndexedCatalog {
     let config = &catalog.config;
     let mut documents = Vec::new();
-    let mut hasher = DefaultHasher::new();
     for entry in &catalog.listed {
-        let document = SearchDocument::of(entry.skill(), &config.prober.redactor);
-        hasher.write_u64(document.wording_hash());
-        documents.push(document);
+        documents.push(entry.declared.search_document(&config.prober.redactor));
     }
-    let wording_hash = hasher.finish();
+    let old_index = previous.as_ref().map(|it| it.searcher.index().clone());
+    let index = SearchIndex::reuse_or_build(old_index, documents);
 
-    let with_same_wording = previous
-        .as_ref()
-        .filter(|it| it.wording_hash == wording_hash);
     let with_same_config = previous
         .as_ref()
         .filter(|it| Arc::ptr_eq(&it.catalog.config.prober, &config.prober));
@@ -94,19 +87,11 @@ fn build(catalog: Arc<Catalog>, previous: Option<IndexedCatalog>) -> IndexedCata
             disk::user_cache_folder().as_deref(),
         ),
     };
-    let start = |index| Arc::new(Searcher::start(index, embedder.clone()));
-    let searcher = match with_same_wording {
-        Some(previous) if with_same_config.is_some() => previous.searcher.clone(),
-        Some(previous) => start(previous.searcher.index().clone()),
-        None => {
-            tracing::debug!("indexing {} tools", documents.len());
-            start(Arc::new(SearchIndex::build(documents)))
-        }
-    };
+    let old_searcher = with_same_config.map(|it| &it.searcher);
+    let searcher = Searcher::reuse_or_start(old_searcher, index, || embedder.clone());
     IndexedCatalog {
         catalog,
         searcher,
         embedder,
-        wording_hash,
     }
 }

@@ -10,12 +10,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::entry::CatalogEntry;
-use super::fields::OrderedFields;
 use super::results::is_interim;
 use crate::check::Redactor;
 use crate::gateway::caller::Caller;
 use crate::gateway::path_store::PathStore;
 use crate::gateway::upstream::{ClientState, TrackedRequest};
+use crate::mcp::RawFields;
 use crate::model::Timestamp;
 use crate::search::{PathStep, PathTracker, PathUse, SearchAnswer};
 use crate::sync::lock;
@@ -107,9 +107,9 @@ pub(super) struct ServedCall<'a> {
 impl ServedCall<'_> {
     /// The names are taken from the schema, since any other key could be a person's words.
     fn as_step(&self) -> PathStep {
-        let given = self.arguments.map(OrderedFields::of).unwrap_or_default();
+        let given = self.arguments.map(RawFields::of).unwrap_or_default();
         let mut parameters = Vec::new();
-        if let Some(schema) = &self.entry.input_schema {
+        if let Some(schema) = self.entry.input_schema() {
             let declared = schema.json["properties"].as_object().into_iter().flatten();
             let required = schema.json["required"].as_array();
             for (name, _) in declared {

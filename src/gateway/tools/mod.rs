@@ -21,7 +21,6 @@ mod catalog;
 mod decisions;
 mod declared;
 mod entry;
-mod fields;
 mod found;
 mod health;
 mod index;

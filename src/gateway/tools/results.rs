@@ -11,20 +11,22 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::entry::{CatalogEntry, ToolKind};
-use super::fields::{OrderedFields, with_field};
 use crate::check::tool_result::{self, ResultRequirements};
 use crate::check::{
     self, Blame, CallContext, CompletedCall, Fault, NullHistory, Output, Redactor, Reply,
     ReplyHistory,
 };
-use crate::gateway::calls::{CheckedArguments, error_result};
-use crate::mcp::{RpcError, to_raw};
+use crate::gateway::calls::{CheckedArguments, abridge_for_reading, error_result};
+use crate::mcp::{RawFields, RpcError, to_raw, with_field};
 use crate::model::{ProbeCase, Schema, Skill};
 use crate::probe::fault_of;
 use crate::wire::Reason;
 
 /// The key in a result's `_meta` that names the skill which answered in place of the called one.
 const ANSWERED_BY_KEY: &str = "skillwatch/answeredBy";
+
+/// A shorter reply is quick to read whole.
+const MIN_ABRIDGED_BYTES: usize = 32 << 10;
 
 /// A tool result, or a JSON-RPC error object.
 pub(super) type ToolResponse = Result<Box<RawValue>, Box<RawValue>>;
@@ -95,7 +97,10 @@ impl AnsweredCall {
                 self.history.for_other_params()
             },
         };
-        let output = match check::classify_reply(reply, &context) {
+        // An error is read again whole, as its message may quote any part of it.
+        let abridged = reply.as_ref().ok().and_then(|it| self.abridged(it));
+        let as_data = abridged.and_then(|it| check::classify_reply(Ok(it), &context).ok());
+        let output = match as_data.map_or_else(|| check::classify_reply(reply, &context), Ok) {
             Ok(output) => output,
             Err(fault) => return self.reading_of_error(fault),
         };
@@ -124,6 +129,24 @@ impl AnsweredCall {
             reading.replacement = Some(as_error(result, &note));
         }
         reading
+    }
+
+    /// A large reply without the middles of its lists, if no check would look at those.
+    fn abridged(&self, reply: &Reply) -> Option<Reply> {
+        let skill = self.entry.skill();
+        // The result of any other kind of skill is made of what is read.
+        let is_needed_whole = self.mcp_result().is_none()
+            || skill.contract.output.is_some()
+            || skill.error_when.is_some()
+            || rules_apply_to(skill, &self.arguments.value);
+        if is_needed_whole || reply.body.len() < MIN_ABRIDGED_BYTES {
+            return None;
+        }
+        let json = str::from_utf8(&reply.body).ok()?;
+        Some(Reply {
+            client_error: reply.client_error.clone(),
+            ..Reply::from(abridge_for_reading(json)?.into_bytes())
+        })
     }
 
     fn mcp_result(&self) -> Option<&RawValue> {
@@ -284,7 +307,11 @@ fn rules_apply_to(skill: &Skill, params: &Value) -> bool {
 
 /// Whether `result` is a task or a request for input.
 pub(super) fn is_interim(result: &RawValue) -> bool {
-    let fields = OrderedFields::of(result);
+    // Looking for a word takes much less time than finding the fields of a large result.
+    if !result.get().contains("\"resultType\"") && !result.get().contains("\"task\"") {
+        return false;
+    }
+    let fields = RawFields::of(result);
     match fields.get("resultType") {
         Some(result_type) => result_type.get() != "\"complete\"",
         None => fields.get("task").is_some(),
@@ -293,7 +320,7 @@ pub(super) fn is_interim(result: &RawValue) -> bool {
 
 /// `result` as an error that opens with `note`. Its content is kept for the model to judge.
 pub(super) fn as_error(result: &RawValue, note: &str) -> Box<RawValue> {
-    let mut fields = OrderedFields::of(result);
+    let mut fields = RawFields::of(result);
     let text_block = |text: &str| to_raw(&json!({"type": "text", "text": text}));
     let content = fields.get("content").map_or("[]", RawValue::get);
     let mut blocks: Vec<Box<RawValue>> = serde_json::from_str(content).unwrap_or_default();
@@ -335,7 +362,8 @@ pub(super) fn fitted(
         .filter(|it| it.len() == 1)
         .and_then(|it| it.keys().next())
     {
-        let inner = as_json.and_then(|json| OrderedFields::of(json).only_value("result"));
+        let inner = as_json.map(RawFields::of).filter(|it| it.len() == 1);
+        let inner = inner.and_then(|it| it.get("result"));
         for value in [inner, as_json, Some(&*as_text)].into_iter().flatten() {
             candidates.push(with_field(RawValue::NULL, key, Some(value)));
         }
@@ -350,7 +378,7 @@ pub(super) fn fitted(
 
 /// `result` with the id of the skill that gave it in its `_meta`.
 pub(super) fn with_answerer(result: &RawValue, id: &str) -> Box<RawValue> {
-    let mut fields = OrderedFields::of(result);
+    let mut fields = RawFields::of(result);
     let meta = fields.get("_meta").unwrap_or(RawValue::NULL);
     let meta = with_field(meta, ANSWERED_BY_KEY, Some(&to_raw(&id)));
     fields.set("_meta", Some(&meta));
@@ -359,7 +387,10 @@ pub(super) fn with_answerer(result: &RawValue, id: &str) -> Box<RawValue> {
 
 /// `result` for a client that takes only an object as `structuredContent`.
 pub(super) fn for_older_client(result: Box<RawValue>) -> Box<RawValue> {
-    let structured = OrderedFields::of(&result).get("structuredContent");
+    if !result.get().contains("\"structuredContent\"") {
+        return result;
+    }
+    let structured = RawFields::of(&result).get("structuredContent");
     if structured.is_none_or(|it| it.get().starts_with('{')) {
         return result;
     }

@@ -66,7 +66,8 @@ struct RouteProgress<'a> {
 impl<'a> CallRoute<'a> {
     pub(super) async fn run(&self) -> RoutedCall<'a> {
         let called = self.called;
-        let arguments = match check_arguments(called.input_schema.as_ref(), self.arguments).await {
+        called.declared.compile_input().await;
+        let arguments = match check_arguments(called.input_schema(), self.arguments).await {
             Ok(arguments) => Arc::new(arguments),
             Err(message) => {
                 let monitor = self.call.monitor;
@@ -195,7 +196,8 @@ impl<'a> CallRoute<'a> {
         let mut arguments = checked.clone();
         if !is_called {
             let text = checked.repaired.as_deref().or(self.arguments);
-            let Ok(own) = Box::pin(check_arguments(entry.input_schema.as_ref(), text)).await else {
+            entry.declared.compile_input().await;
+            let Ok(own) = Box::pin(check_arguments(entry.input_schema(), text)).await else {
                 progress.alternatives.extend(entry.name.as_deref());
                 return None;
             };

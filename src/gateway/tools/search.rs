@@ -80,6 +80,12 @@ pub(super) async fn search_tools(
         PathLearner::note_search(caller, &answer, now);
         uses = shared.learner.uses_for(&answer, now).await;
     }
+    // Whether a step is unchanged depends on its input schema too.
+    for step in uses.iter().flat_map(|used| &used.steps) {
+        if let Some(entry) = catalog.by_id.get(step.skill.as_str()) {
+            entry.declared.compile_input().await;
+        }
+    }
     let is_sound = |step: &PathStep| {
         catalog.by_id.get(step.skill.as_str()).is_some_and(|entry| {
             entry.name.is_some()

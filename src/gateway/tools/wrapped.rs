@@ -4,11 +4,10 @@
 use serde_json::value::RawValue;
 
 use super::catalog::Catalog;
-use super::fields::{OrderedFields, with_field};
 use super::outline::{CALL_TOOL, SEARCH_TOOL};
 use crate::check::without_lone_surrogates;
 use crate::gateway::calls::check_arguments;
-use crate::mcp::to_raw;
+use crate::mcp::{RawFields, to_raw};
 use crate::model::{near_miss, query_error};
 use crate::text::one_line;
 
@@ -18,7 +17,7 @@ const MAX_SUGGESTIONS: usize = 3;
 /// The request of a `search_tools`.
 pub(super) async fn query_in(arguments: Option<&RawValue>) -> Result<String, String> {
     let repaired = as_object(arguments).await?;
-    let fields = repaired.as_deref().or(arguments).map(OrderedFields::of);
+    let fields = repaired.as_deref().or(arguments).map(RawFields::of);
     let query = text_in(&fields.unwrap_or_default(), "query");
     let query = query.ok_or("Give `query` as a string that says what is to be done.")?;
     match query_error(&query) {
@@ -37,23 +36,22 @@ pub(super) async fn direct_params(
         r#"Nothing was called. Give {CALL_TOOL} {{"name": "…", "arguments": {{…}}}}, with the name of a tool that {SEARCH_TOOL} has found, and all its arguments inside `arguments`."#
     );
     let repaired = as_object(arguments).await?;
-    let fields = repaired.as_deref().or(arguments).map(OrderedFields::of);
+    let fields = repaired.as_deref().or(arguments).map(RawFields::of);
     let fields = fields.unwrap_or_default();
     let name = text_in(&fields, "name").ok_or(&usage)?;
     let inner = fields.get("arguments");
     let inner = inner.filter(|it| !matches!(it.get(), "null" | "\"\"" | "{}"));
     // Without arguments that were put in the wrong place, a tool could do more than was meant.
     let own_fields = 1 + usize::from(fields.get("arguments").is_some());
-    if inner.is_none() && fields.count() > own_fields {
+    if inner.is_none() && fields.len() > own_fields {
         return Err(usage);
     }
-    let none = to_raw(&OrderedFields::default());
-    let params = with_field(params, "name", Some(&to_raw(&name.trim())));
-    Ok(with_field(
-        &params,
-        "arguments",
-        Some(inner.unwrap_or(&none)),
-    ))
+    let none = to_raw(&RawFields::default());
+    let name = to_raw(&name.trim());
+    let mut params = RawFields::of(params);
+    params.insert("name", &name);
+    params.insert("arguments", inner.unwrap_or(&none));
+    Ok(to_raw(&params))
 }
 
 /// The error for a name that no tool has. It compares that with every name, so it takes a while.
@@ -90,7 +88,7 @@ async fn as_object(arguments: Option<&RawValue>) -> Result<Option<Box<RawValue>>
     Ok(check_arguments(None, arguments).await?.repaired)
 }
 
-fn text_in(fields: &OrderedFields, key: &str) -> Option<String> {
+fn text_in(fields: &RawFields, key: &str) -> Option<String> {
     let json = without_lone_surrogates(fields.get(key)?.get());
     serde_json::from_str(&json).ok()
 }

@@ -118,11 +118,11 @@ impl UpstreamServer {
             retry.params.remove("requestState");
             retry.params.remove("inputResponses");
             if let Some(state) = interim.request_state {
-                retry.params.insert("requestState".into(), state);
+                retry.params.insert("requestState", state);
             }
             let answers = collect_answers(request.caller, interim.input_requests).await?;
             match &answers {
-                Some(answers) => _ = retry.params.insert("inputResponses".into(), answers),
+                Some(answers) => _ = retry.params.insert("inputResponses", answers),
                 None => sleep(EMPTY_ROUND_DELAY).await,
             }
             result = self.send(&retry, takes_tasks).await.map_err(after_start)?;
@@ -134,7 +134,7 @@ impl UpstreamServer {
     async fn run_as_older_task(self: &Arc<Self>, request: &RelayedRequest<'_>) -> RpcResult {
         let no_options = to_raw(&json!({}));
         let mut start = request.clone();
-        start.params.insert("task".into(), &no_options);
+        start.params.insert("task", &no_options);
         let created = self.send(&start, false).await?;
         let Some(id) = field(&created, "task").and_then(|task| field(task, "taskId")) else {
             return Ok(created);
@@ -170,7 +170,7 @@ impl UpstreamServer {
             let questions = field(&task, "inputRequests");
             if let Some(answers) = collect_answers(request.caller, questions).await? {
                 let mut update = request.about_task("tasks/update", id);
-                update.params.insert("inputResponses".into(), &answers);
+                update.params.insert("inputResponses", &answers);
                 self.send(&update, true).await.map_err(after_start)?;
             }
             let millis: u64 = field_as(&task, "pollIntervalMs").unwrap_or_default();
@@ -218,8 +218,8 @@ impl<'r> RelayedRequest<'r> {
     }
 
     fn about_task<'a>(&'a self, method: &'a str, id: &'a RawValue) -> RelayedRequest<'a> {
-        let mut params = RawFields::from([("taskId".to_owned(), id)]);
-        params.extend(self.params.get("_meta").map(|it| ("_meta".into(), *it)));
+        let mut params = RawFields::from_iter([("taskId", id)]);
+        params.set("_meta", self.params.get("_meta"));
         RelayedRequest {
             method,
             params,
@@ -378,7 +378,7 @@ fn translate(
     let mut params = request.params.clone();
     let mut meta = params.remove("_meta").and_then(fields).unwrap_or_default();
     if let Some(token) = &progress_token {
-        meta.insert("progressToken".into(), token);
+        meta.insert("progressToken", token);
     }
     if !link.is_modern() {
         for name in [
@@ -394,12 +394,12 @@ fn translate(
         capabilities = modern_capabilities(caller.capabilities(), takes_tasks);
         // An older client that has set no level expects what a server sends by default: all.
         level = to_raw(&caller.log_level().unwrap_or(LogLevel::Debug));
-        meta.insert(META_CLIENT_INFO.into(), &caller.peer().identity.info);
-        meta.insert(META_CLIENT_CAPABILITIES.into(), &capabilities);
-        meta.insert(META_LOG_LEVEL.into(), &level);
+        meta.insert(META_CLIENT_INFO, &caller.peer().identity.info);
+        meta.insert(META_CLIENT_CAPABILITIES, &capabilities);
+        meta.insert(META_LOG_LEVEL, &level);
     }
     let meta = (!meta.is_empty()).then(|| to_raw(&meta));
-    params.extend(meta.as_deref().map(|meta| ("_meta".to_owned(), meta)));
+    params.set("_meta", meta.as_deref());
     to_raw(&params)
 }
 

@@ -42,10 +42,7 @@ impl Listener {
         let no_params = to_raw(&json!({}));
         let params = params.unwrap_or(&no_params);
         let mut meta: RawFields = field(params, "_meta").and_then(fields).unwrap_or_default();
-        match &self.subscription_id {
-            Some(id) => meta.insert(SUBSCRIPTION_ID.to_owned(), id),
-            None => meta.remove(SUBSCRIPTION_ID),
-        };
+        meta.set(SUBSCRIPTION_ID, self.subscription_id.as_deref());
         let meta = (!meta.is_empty()).then(|| to_raw(&meta));
         let params = with_field(params, "_meta", meta.as_deref());
         match &mut *lock(&self.held) {

@@ -191,8 +191,10 @@ impl Upstreams {
         };
         let name = to_raw(&call.tool);
         let mut params = fields(call.params).unwrap_or_default();
-        params.insert("name".into(), &name);
-        params.extend(call.arguments.map(|it| ("arguments".to_owned(), it)));
+        params.insert("name", &name);
+        if let Some(arguments) = call.arguments {
+            params.insert("arguments", arguments);
+        }
         let leaves_task_to_us =
             caller.is_modern() || (call.is_wrapped && !params.contains_key("task"));
         let needs_task = leaves_task_to_us && lock(&server.task_tools).contains(call.tool);

@@ -12,6 +12,7 @@ use super::envelope::{ClientMessage, RpcOutcome, error_object, method_not_found,
 use super::outbox::ClientOutbox;
 use super::peer::{Peer, PeerKind};
 use super::request::{ClientRequest, RequestMeta, is_older};
+use crate::mcp::fields::RawFields;
 use crate::mcp::message::{field, field_as, fields, to_raw, with_field};
 use crate::sync::lock;
 
@@ -228,22 +229,16 @@ fn modern_result(result: Box<RawValue>, is_cacheable: bool) -> Box<RawValue> {
         return result;
     };
     let result_type = present.get("resultType").map(|it| it.get());
-    let mut added = Vec::new();
-    if result_type.is_none() {
-        added.push(r#""resultType":"complete""#);
-    }
+    let mut defaults = vec![("resultType", to_raw(&"complete"))];
     if is_cacheable && result_type.is_none_or(|it| it == "\"complete\"") {
-        if !present.contains_key("ttlMs") {
-            added.push(r#""ttlMs":0"#);
-        }
-        if !present.contains_key("cacheScope") {
-            added.push(r#""cacheScope":"private""#);
-        }
+        defaults.extend([("ttlMs", to_raw(&0)), ("cacheScope", to_raw(&"private"))]);
     }
-    if added.is_empty() {
+    defaults.retain(|(name, _)| !present.contains_key(name));
+    if defaults.is_empty() {
         return result;
     }
-    let comma = if present.is_empty() { "" } else { "," };
-    let text = format!("{{{}{comma}{}", added.join(","), &result.get()[1..]);
-    RawValue::from_string(text).expect("an object with more fields is JSON")
+    let added = defaults
+        .iter()
+        .map(|(name, value)| ((*name).into(), &**value));
+    to_raw(&RawFields::from_iter(added.chain(present)))
 }

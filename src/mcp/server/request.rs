@@ -82,6 +82,10 @@ impl RequestMeta {
             #[serde(rename = "_meta")]
             meta: Option<RequestMeta>,
         }
+        // Large arguments are not read through only to find that there is none.
+        if !params.get().contains("\"_meta\"") && !params.get().contains("\\u00") {
+            return Ok(Self::default());
+        }
         match serde_json::from_str::<ParamsWithMeta>(params.get()) {
             Ok(params) => Ok(params.meta.unwrap_or_default()),
             Err(error) => {
