@@ -62,6 +62,7 @@ def start_nginx(rig: Rig, upstream: int) -> tuple[int, int]:
     lines = [
         "daemon off; master_process off; pid nginx.pid; events { worker_connections 2000; }",
         "http { access_log off; keepalive_requests 1000000000; proxy_max_temp_file_size 0;",
+        "client_max_body_size 8m; client_body_buffer_size 8m;",
         *(f"{use}_temp_path .;" for use in ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]),
         f"upstream shop {{ server 127.0.0.1:{upstream}; keepalive 256; keepalive_requests 1000000000; }}",
         f"server {{ listen 127.0.0.1:{port}; proxy_http_version 1.1; proxy_set_header Connection '';",

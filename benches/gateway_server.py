@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gateway_shapes import EXPORT_TOOLS, export
 from rig import ORDER, Json
 
 REVISION = "2025-06-18"
@@ -15,8 +16,9 @@ REVISION = "2025-06-18"
 class Shop:
     """Has `tools` tools that each find an order, and that fail while the file `outage` exists."""
 
-    def __init__(self, tools: int, outage: Path | None) -> None:
+    def __init__(self, tools: int, outage: Path | None, resources: int) -> None:
         self.outage = outage
+        self.resources = [{"uri": f"shop://orders/{n}", "name": f"Order {n}"} for n in range(resources)]
         self.tools = [
             {
                 "name": f"find_order_{n}",
@@ -48,13 +50,21 @@ class Shop:
             return b""
         response: Json = {"jsonrpc": "2.0", "id": request["id"]}
         match request["method"]:
+            case "tools/call" if request["params"]["name"] in EXPORT_TOOLS:
+                result = export(**request["params"]["arguments"])
+                return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (json.dumps(request["id"]).encode(), result)
+            case "resources/list":
+                response["result"] = {"resources": self.resources}
+            case "resources/read":
+                response["result"] = {"contents": [{"uri": request["params"]["uri"], "text": json.dumps(ORDER)}]}
             case "tools/call":
                 response["result"] = self.find_order(request["params"]["arguments"])
             case "tools/list":
                 response["result"] = {"tools": self.tools}
             case "initialize":
                 info = {"name": "shop", "version": "1"}
-                response["result"] = {"protocolVersion": REVISION, "capabilities": {"tools": {}}, "serverInfo": info}
+                capabilities: Json = {"tools": {}} | ({"resources": {}} if self.resources else {})
+                response["result"] = {"protocolVersion": REVISION, "capabilities": capabilities, "serverInfo": info}
             case "ping":
                 response["result"] = {}
             case _:
@@ -89,10 +99,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int)
     parser.add_argument("--tools", type=int, default=20)
+    parser.add_argument("--resources", type=int, default=0)
     parser.add_argument("--outage", type=Path)
     parser.add_argument("--listing", type=Path, help="a JSON list of the tools to list in place of the shop's")
     options = parser.parse_args()
-    shop = Shop(options.tools, options.outage)
+    shop = Shop(options.tools, options.outage, options.resources)
     if options.listing:
         shop.tools = json.loads(options.listing.read_text())
     if options.port:

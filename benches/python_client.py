@@ -18,7 +18,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(REPOSITORY / "clients/python/src"))
 import skillwatch  # noqa: E402
 
-SKILLS = 10_000
+SIZES = (1000, 10_000)
 ROUNDS = 7
 CALLS = 50_000
 STATUSES = ["normal"] * 7 + ["unknown", "degraded", "faulty"]
@@ -56,19 +56,21 @@ def measure(what: str, work: Callable[[], object], times: int, units_per_s: floa
     row(what, statistics.median(clock), statistics.median(cpu))
 
 
-def main() -> None:
+def main(skills: int) -> None:
     with new_rig() as rig:
         _, [url] = rig.nats()
-        asyncio.run(publish(url, SKILLS))
+        asyncio.run(publish(url, skills))
 
         def load() -> None:
             with skillwatch.connect_sync(url) as health:
-                assert health.is_live() and len(health.skills()) == SKILLS
+                assert health.is_live() and len(health.skills()) == skills
 
-        row(f"median of {ROUNDS} rounds", "clock", "CPU")
+        row(f"{skills:,} skills, median of {ROUNDS} rounds", "clock", "CPU")
         row("---", "---", "---")
-        measure(f"connect, load {SKILLS:,} skills and close (ms)", load, 1, 1e3, url)
+        measure(f"connect, load {skills:,} skills and close (ms)", load, 1, 1e3, url)
         with skillwatch.connect_sync(url) as health:
+            every = health.skills()
+            measure("`rank` of all (ms)", lambda: health.rank(every), 20, 1e3, url)
             ten = [f"server/tool_{number}" for number in range(10)]
             error = OSError("HTTP 503 from shop.example.com")
             measure("`rank` of ten (µs)", lambda: health.rank(ten), CALLS, 1e6, url)
@@ -80,4 +82,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for size in SIZES:
+        main(size)
