@@ -222,9 +222,12 @@ def search(rig: Rig, count: int) -> dict[str, float]:
     pid = daemon.process.pid
     wait_until_idle(pid)
     figures = {"ms of CPU a search of the API": cost_ms(pid, find)}
-    before = cpu_ms(pid)
+    before, started = cpu_ms(pid), time.monotonic()
     figures["ms of CPU for the command"] = command_ms(daemon.folder, "search", QUERY)
-    figures["ms of the daemon's CPU meanwhile"] = cpu_ms(pid) - before
+    after = cpu_ms(pid)
+    time.sleep(time.monotonic() - started)
+    figures["ms of the daemon's CPU meanwhile"] = after - before
+    figures["ms of its CPU in as long a time with no search"] = cpu_ms(pid) - after
     return figures
 
 

@@ -114,3 +114,115 @@ fn find_gaps(json: &[u8], ends: ListEnds) -> Vec<Range<usize>> {
     }
     gaps
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::check::{CallContext, ReplyHistory, classify_reply};
+    use crate::config::{LocatedManifest, Manifest, Settings, SkillBuilder};
+    use crate::gateway::calls::tests::any_json;
+    use crate::model::FileLine;
+
+    #[test]
+    fn text_that_is_not_json_is_not_abridged() {
+        let ends = ListEnds { head: 1, tail: 1 };
+        assert_eq!(abridge("[1,2,3,4]", ends).unwrap(), "[1,4]");
+        for text in [
+            "[1,2,oops,4]",
+            "[1,2,3,4] [",
+            "[1,2,3,4}",
+            "[1,2,3,\"\\",
+            "a [1,2,3,4]",
+        ] {
+            assert_eq!(abridge(text, ends), None, "{text}");
+        }
+    }
+
+    /// Repeats the items of each outermost list until it is long enough to be abridged.
+    fn lengthen_lists(value: &mut Value) {
+        let bytes = value.to_string().len();
+        match value {
+            Value::Array(items) => *items = vec![items.clone(); 2 + 9000 / bytes].concat(),
+            Value::Object(fields) => fields.values_mut().for_each(lengthen_lists),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn labelled_replies_with_long_lists_read_the_same_when_abridged() {
+        let place = FileLine {
+            file: std::path::Path::new("").into(),
+            line: 1,
+        };
+        let located = LocatedManifest::implied(Manifest::default(), place);
+        let (mut data, mut errors) = (0, 0);
+        let replies = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/replies/tuning.jsonl");
+        for line in std::fs::read_to_string(replies).unwrap().lines() {
+            let mut reply: Value = serde_json::from_str(line).unwrap();
+            lengthen_lists(&mut reply["body"]);
+            let whole = reply["body"].to_string();
+            let Some(short) = abridge_for_reading(&whole) else {
+                continue;
+            };
+            let name = reply["tool"].as_str().unwrap();
+            let context = CallContext {
+                skill: &SkillBuilder::new(&Settings::default()).build(name, &located),
+                params: &reply["params"],
+                history: ReplyHistory::default(),
+            };
+            let [short, whole] = [short, whole].map(|json| {
+                let output = classify_reply(Ok(json.into_bytes().into()), &context).ok()?;
+                let mut history = ReplyHistory::default();
+                history.record(&output.data());
+                Some(history)
+            });
+            assert_eq!(short, whole, "{line}");
+            data += usize::from(whole.is_some());
+            errors += usize::from(whole.is_none());
+        }
+        assert!(data > 20 && errors > 20, "{data} {errors}");
+    }
+
+    /// Whether each list in `short` is the two ends of that in `whole`, and all else is the same.
+    fn has_ends_of(short: &Value, whole: &Value, ends: ListEnds) -> bool {
+        let is_like = |(short, whole): (&Value, &Value)| has_ends_of(short, whole, ends);
+        let bytes = |items: &[Value]| Value::from(items).to_string().len();
+        match (short, whole) {
+            (Value::Object(short), Value::Object(whole)) => {
+                short.keys().eq(whole.keys()) && short.values().zip(whole.values()).all(is_like)
+            }
+            (Value::Array(short), Value::Array(whole)) if short.len() == whole.len() => {
+                short.iter().zip(whole).all(is_like)
+            }
+            (Value::Array(short), Value::Array(whole)) => (1..short.len()).any(|split| {
+                let (head, tail) = (
+                    &whole[..split],
+                    &whole[whole.len() - (short.len() - split)..],
+                );
+                bytes(head) > ends.head
+                    && bytes(tail) > ends.tail
+                    && short.iter().zip(head.iter().chain(tail)).all(is_like)
+            }),
+            _ => short == whole,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn abridging_keeps_both_ends_of_each_list(
+            items in prop::collection::vec(any_json(), 0..12),
+            (head, tail) in (1..600_usize, 0..600_usize),
+        ) {
+            let (whole, ends) = (Value::from(items), ListEnds { head, tail });
+            for json in [whole.to_string(), format!("{whole:#}")] {
+                let short = abridge(&json, ends).unwrap_or(json);
+                prop_assert!(has_ends_of(&serde_json::from_str(&short).unwrap(), &whole, ends));
+            }
+        }
+    }
+}

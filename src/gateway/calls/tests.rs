@@ -7,12 +7,10 @@ use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::abridge::{ListEnds, abridge, abridge_for_reading};
 use super::escapes::unescape;
 use super::{check_arguments, finish_result, raw, redact_json};
-use crate::check::{CallContext, Redactor, ReplyHistory, classify_reply};
-use crate::config::{LocatedManifest, Manifest, Settings, SkillBuilder};
-use crate::model::{FileLine, FormatPolicy, Schema, SchemaCache, Secrets};
+use crate::check::Redactor;
+use crate::model::{FormatPolicy, Schema, SchemaCache, Secrets};
 
 const SECRET: &str = "s3/cr\"et-Ké9x";
 
@@ -265,90 +263,6 @@ fn a_list_in_a_text_is_cut_only_at_its_end_however_it_is_laid_out() {
     }
 }
 
-#[test]
-fn text_that_is_not_json_is_not_abridged() {
-    let ends = ListEnds { head: 1, tail: 1 };
-    assert_eq!(abridge("[1,2,3,4]", ends).unwrap(), "[1,4]");
-    for text in [
-        "[1,2,oops,4]",
-        "[1,2,3,4] [",
-        "[1,2,3,4}",
-        "[1,2,3,\"\\",
-        "a [1,2,3,4]",
-    ] {
-        assert_eq!(abridge(text, ends), None, "{text}");
-    }
-}
-
-/// Repeats the items of each outermost list until it is long enough to be abridged.
-fn lengthen_lists(value: &mut Value) {
-    let bytes = value.to_string().len();
-    match value {
-        Value::Array(items) => *items = vec![items.clone(); 2 + 9000 / bytes].concat(),
-        Value::Object(fields) => fields.values_mut().for_each(lengthen_lists),
-        _ => {}
-    }
-}
-
-#[test]
-fn labelled_replies_with_long_lists_read_the_same_when_abridged() {
-    let place = FileLine {
-        file: std::path::Path::new("").into(),
-        line: 1,
-    };
-    let located = LocatedManifest::implied(Manifest::default(), place);
-    let (mut data, mut errors) = (0, 0);
-    let replies = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/replies/tuning.jsonl");
-    for line in std::fs::read_to_string(replies).unwrap().lines() {
-        let mut reply: Value = serde_json::from_str(line).unwrap();
-        lengthen_lists(&mut reply["body"]);
-        let whole = reply["body"].to_string();
-        let Some(short) = abridge_for_reading(&whole) else {
-            continue;
-        };
-        let name = reply["tool"].as_str().unwrap();
-        let context = CallContext {
-            skill: &SkillBuilder::new(&Settings::default()).build(name, &located),
-            params: &reply["params"],
-            history: ReplyHistory::default(),
-        };
-        let [short, whole] = [short, whole].map(|json| {
-            let output = classify_reply(Ok(json.into_bytes().into()), &context).ok()?;
-            let mut history = ReplyHistory::default();
-            history.record(&output.data());
-            Some(history)
-        });
-        assert_eq!(short, whole, "{line}");
-        data += usize::from(whole.is_some());
-        errors += usize::from(whole.is_none());
-    }
-    assert!(data > 20 && errors > 20, "{data} {errors}");
-}
-
-/// Whether each list in `short` is the two ends of that in `whole`, and all else is the same.
-fn has_ends_of(short: &Value, whole: &Value, ends: ListEnds) -> bool {
-    let is_like = |(short, whole): (&Value, &Value)| has_ends_of(short, whole, ends);
-    let bytes = |items: &[Value]| Value::from(items).to_string().len();
-    match (short, whole) {
-        (Value::Object(short), Value::Object(whole)) => {
-            short.keys().eq(whole.keys()) && short.values().zip(whole.values()).all(is_like)
-        }
-        (Value::Array(short), Value::Array(whole)) if short.len() == whole.len() => {
-            short.iter().zip(whole).all(is_like)
-        }
-        (Value::Array(short), Value::Array(whole)) => (1..short.len()).any(|split| {
-            let (head, tail) = (
-                &whole[..split],
-                &whole[whole.len() - (short.len() - split)..],
-            );
-            bytes(head) > ends.head
-                && bytes(tail) > ends.tail
-                && short.iter().zip(head.iter().chain(tail)).all(is_like)
-        }),
-        _ => short == whole,
-    }
-}
-
 /// `text` as a JSON string, with `\uXXXX` for each character at which `dice` has a one.
 fn quoted_oddly(text: &str, dice: u64) -> String {
     let mut quoted = String::new();
@@ -365,7 +279,7 @@ fn quoted_oddly(text: &str, dice: u64) -> String {
     format!("\"{quoted}\"")
 }
 
-fn any_json() -> impl Strategy<Value = Value> {
+pub(super) fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         any::<i64>().prop_map(Value::from),
         any::<bool>().prop_map(Value::from),
@@ -414,18 +328,6 @@ proptest! {
         let (given, schema) = stringified(&value);
         let sent = checked(schema, &given.to_string()).unwrap();
         prop_assert_eq!(serde_json::from_str::<Value>(&sent).unwrap(), value);
-    }
-
-    #[test]
-    fn abridging_keeps_both_ends_of_each_list(
-        items in prop::collection::vec(any_json(), 0..12),
-        (head, tail) in (1..600_usize, 0..600_usize),
-    ) {
-        let (whole, ends) = (Value::from(items), ListEnds { head, tail });
-        for json in [whole.to_string(), format!("{whole:#}")] {
-            let short = abridge(&json, ends).unwrap_or(json);
-            prop_assert!(has_ends_of(&serde_json::from_str(&short).unwrap(), &whole, ends));
-        }
     }
 
     #[test]
