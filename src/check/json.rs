@@ -43,7 +43,7 @@ pub(crate) fn parse(text: &str) -> Result<Value, JsonError> {
 pub(crate) fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     let mut repaired = Cow::Borrowed(json);
     // This search is much quicker than a stop at each backslash, of which JSON in a string is full.
-    if !json.contains("\\u") {
+    if !json.contains("\\ud") && !json.contains("\\uD") {
         return repaired;
     }
     let mut position = 0;

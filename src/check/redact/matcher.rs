@@ -4,9 +4,12 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, packed};
 
 use super::encodings::encoded_forms;
+
+/// From this length on, a text is first searched with SIMD instructions.
+const MIN_PREFILTERED_BYTES: usize = 256;
 
 /// Finds a fixed set of secrets, in all their encodings and in any ASCII letter case.
 #[derive(Debug, Default)]
@@ -15,6 +18,8 @@ pub(crate) struct SecretMatcher {
     automaton: Option<AhoCorasick>,
     /// The replacement for each pattern of the automaton.
     labels: Vec<String>,
+    /// Finds the same patterns in lower case, and much sooner. `None` if there are too many.
+    prefilter: Option<packed::Searcher>,
 }
 
 impl SecretMatcher {
@@ -37,6 +42,9 @@ impl SecretMatcher {
             .expect("the secrets fit in an automaton");
         Self {
             automaton: Some(automaton),
+            prefilter: packed::Searcher::new(
+                label_by_pattern.keys().map(|it| it.to_ascii_lowercase()),
+            ),
             labels: label_by_pattern.into_values().collect(),
         }
     }
@@ -52,6 +60,12 @@ impl SecretMatcher {
         let Some(automaton) = &self.automaton else {
             return Cow::Borrowed(text);
         };
+        if let Some(prefilter) = &self.prefilter
+            && text.len() >= MIN_PREFILTERED_BYTES
+            && prefilter.find(text.to_ascii_lowercase()).is_none()
+        {
+            return Cow::Borrowed(text);
+        }
         let mut matches: Vec<_> = automaton.find_overlapping_iter(text).collect();
         if matches.is_empty() {
             return Cow::Borrowed(text);
