@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::escapes::unescape;
 use super::{check_arguments, finish_result, raw, redact_json};
 use crate::check::Redactor;
 use crate::model::{FormatPolicy, Schema, SchemaCache, Secrets};
@@ -245,7 +246,40 @@ fn a_secret_goes_in_every_form_and_other_data_stays() {
     );
 }
 
-fn any_json() -> impl Strategy<Value = Value> {
+#[test]
+fn a_list_in_a_text_is_cut_only_at_its_end_however_it_is_laid_out() {
+    let data = json!({"page": {"numbers": Vec::from_iter(0..20_000)}, "total": 20_000});
+    for text in [data.to_string(), format!("{data:#}")] {
+        let cut = finished(
+            &json!({"content": [{"type": "text", "text": text}]}),
+            None,
+            4096,
+        );
+        let cut: Value = serde_json::from_str(cut["content"][0]["text"].as_str().unwrap()).unwrap();
+        let kept = cut["page"]["numbers"].as_array().unwrap().len();
+        assert!(kept > 800, "{kept}");
+        let start = json!({"page": {"numbers": Vec::from_iter(0..kept)}, "total": 20_000});
+        assert_eq!(cut, start);
+    }
+}
+
+/// `text` as a JSON string, with `\uXXXX` for each character at which `dice` has a one.
+fn quoted_oddly(text: &str, dice: u64) -> String {
+    let mut quoted = String::new();
+    for (index, c) in text.chars().enumerate() {
+        if dice >> (index % 64) & 1 == 1 {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                quoted += &format!("\\u{unit:04X}");
+            }
+        } else {
+            let plain = raw::quote(&c.to_string());
+            quoted += &plain[1..plain.len() - 1];
+        }
+    }
+    format!("\"{quoted}\"")
+}
+
+pub(super) fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         any::<i64>().prop_map(Value::from),
         any::<bool>().prop_map(Value::from),
@@ -294,6 +328,30 @@ proptest! {
         let (given, schema) = stringified(&value);
         let sent = checked(schema, &given.to_string()).unwrap();
         prop_assert_eq!(serde_json::from_str::<Value>(&sent).unwrap(), value);
+    }
+
+    #[test]
+    fn escapes_are_decoded_as_a_parser_decodes_them(
+        text in "[a-z/é😀\"\\\\\n\t\u{8}\u{1}]{0,40}",
+        dice in any::<u64>(),
+    ) {
+        prop_assert_eq!(unescape(&quoted_oddly(&text, dice)), format!("\"{text}\""));
+    }
+
+    #[test]
+    fn a_secret_goes_however_it_is_escaped_at_each_level(
+        noise in "[tu0\"\\\\ ]{0,8}",
+        levels in prop::collection::vec(any::<(u64, u64)>(), 1..5),
+    ) {
+        let mut json = format!("{noise}{SECRET}");
+        for (a, b) in &levels {
+            json = format!("[{},{}]", raw::quote(&noise), quoted_oddly(&json, a & b));
+        }
+        let mut text = redact_json(&json, &redactor_of(SECRET)).into_owned();
+        for _ in &levels {
+            [_, text] = serde_json::from_str::<[String; 2]>(&text).unwrap();
+        }
+        prop_assert_eq!(text, format!("{noise}[redacted]"));
     }
 
     #[test]
