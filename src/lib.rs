@@ -96,6 +96,26 @@ fn seeded() -> proptest::test_runner::Config {
     }
 }
 
+/// For property tests: small JSON values that are made of these keys and texts, and so often have
+/// some in common.
+#[cfg(all(test, feature = "daemon"))]
+fn json_of(words: &'static [&str]) -> impl proptest::strategy::Strategy<Value = serde_json::Value> {
+    use proptest::prelude::*;
+    use serde_json::Value;
+    let word = move || prop::sample::select(words).prop_map(String::from);
+    let scalar = prop_oneof![
+        Just(Value::Null),
+        (1_234_566..1_234_569).prop_map(Value::from),
+        word().prop_map(Value::from),
+    ];
+    scalar.prop_recursive(3, 16, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::vec((word(), inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
 /// For serde's `skip_serializing_if`, to leave out of stored JSON what most skills do not have.
 #[cfg(feature = "daemon")]
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

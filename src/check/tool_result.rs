@@ -4,8 +4,10 @@
 //! It knows the format of the answer, and nothing of how it was sent. The blame for an error is
 //! left as unclear, for the `reading` module to decide from the error's words.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -20,6 +22,33 @@ const MISSING_CLIENT_CAPABILITY: i32 = -32021;
 /// MCP's error code for a web page that a person must visit first.
 const URL_ELICITATION_REQUIRED: i32 = -32042;
 
+/// A tool's result, read in one pass.
+#[derive(Default)]
+struct ResultFields<'a> {
+    /// It stays text, because parsing it would round long numbers.
+    structured: Option<&'a str>,
+    other_fields: Map<String, Value>,
+}
+
+impl<'de> Visitor<'de> for ResultFields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "structuredContent" {
+                self.structured = Some(map.next_value::<&RawValue>()?.get());
+            } else {
+                self.other_fields.insert(key, map.next_value()?);
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// Converts a tool's result. The reply's body is the `structuredContent` if there is any, and
 /// otherwise the text of the `content`. A result with `isError` becomes a fault.
 pub(crate) fn reply_from_result(
@@ -27,15 +56,12 @@ pub(crate) fn reply_from_result(
     requirements: ResultRequirements,
 ) -> Result<Reply, Fault> {
     let text = without_lone_surrogates(result.get());
-    let mut fields: BTreeMap<String, &RawValue> =
-        serde_json::from_str(&text).map_err(not_a_tool_result)?;
-    // The structured part stays text, because parsing it would round long numbers.
-    let structured = fields.remove("structuredContent").map(RawValue::get);
-    let mut other_fields = Map::new();
-    for (key, raw) in fields {
-        let value = serde_json::from_str(raw.get()).map_err(not_a_tool_result)?;
-        other_fields.insert(key, value);
-    }
+    let ResultFields {
+        structured,
+        other_fields,
+    } = serde_json::Deserializer::from_str(&text)
+        .deserialize_map(ResultFields::default())
+        .map_err(not_a_tool_result)?;
     let other_fields = Value::Object(other_fields);
 
     if let Some(result_type) = other_fields["resultType"].as_str()

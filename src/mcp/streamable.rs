@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, Response};
 use rmcp::model::ErrorCode;
@@ -324,4 +324,20 @@ fn classify_error(response: ErrorResponse, had_session: bool) -> RpcError {
 fn mentions_session(body: &str) -> bool {
     let body = body.to_lowercase();
     body.contains("session") || body.contains("not initialized")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stream_outlives_its_answer_but_not_for_ever() {
+        let (server, mut events) = tokio::sync::mpsc::unbounded_channel();
+        read_to_end(
+            futures_util::stream::poll_fn(move |context| events.poll_recv(context)).boxed(),
+        );
+        assert!(!server.is_closed());
+        let closing = tokio::time::timeout(Duration::from_secs(60), server.closed());
+        closing.await.unwrap();
+    }
 }

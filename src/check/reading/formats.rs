@@ -18,6 +18,10 @@ pub(crate) fn fields_in_text(text: &str) -> Option<Map<String, Value>> {
         return Some(Map::from_iter([("error".to_owned(), data.trim().into())]));
     }
     let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    // Otherwise a long text would be searched to its end for a separator.
+    if text.bytes().find(|byte| !is_name_byte(*byte)) != Some(b'=') {
+        return None;
+    }
     let mut fields = Map::new();
     for pair in text.split(['&', ';']) {
         let (name, value) = pair.split_once('=')?;

@@ -55,21 +55,25 @@ impl SecretMatcher {
     }
 
     pub(crate) fn is_match(&self, text: &str) -> bool {
-        self.automaton.as_ref().is_some_and(|it| it.is_match(text))
+        self.automaton_for(text).is_some_and(|it| it.is_match(text))
+    }
+
+    /// `None` if `text` is sure to hold no secret.
+    fn automaton_for(&self, text: &str) -> Option<&AhoCorasick> {
+        if let Some(prefilter) = &self.prefilter
+            && text.len() >= MIN_PREFILTERED_BYTES
+        {
+            prefilter.find(text.to_ascii_lowercase())?;
+        }
+        self.automaton.as_ref()
     }
 
     /// Replaces each secret in `text` with its label. Secrets that overlap are replaced together by
     /// the label of the first, so that no part of either is left.
     pub(crate) fn replace_all<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let Some(automaton) = &self.automaton else {
+        let Some(automaton) = self.automaton_for(text) else {
             return Cow::Borrowed(text);
         };
-        if let Some(prefilter) = &self.prefilter
-            && text.len() >= MIN_PREFILTERED_BYTES
-            && prefilter.find(text.to_ascii_lowercase()).is_none()
-        {
-            return Cow::Borrowed(text);
-        }
         let mut matches: Vec<_> = automaton.find_overlapping_iter(text).collect();
         if matches.is_empty() {
             return Cow::Borrowed(text);

@@ -91,4 +91,13 @@ proptest! {
         let line = redactor(&[&secret]).line(&format!("{before}{secret}"), cut);
         prop_assert!(!line.contains(char::is_uppercase), "{}", line);
     }
+
+    #[test]
+    fn asking_whether_a_value_would_change_agrees_with_redacting_it(
+        value in crate::json_of(&["", "name", "API-Key", "pageToken", "dbPassword", "a S3CRET-key"]),
+    ) {
+        for redactor in [redactor(&[]), redactor(&["s3cret-key", "1234567"])] {
+            prop_assert_eq!(redactor.would_change(&value), redactor.value(&value) != value);
+        }
+    }
 }

@@ -4,9 +4,10 @@
 
 use std::hash::BuildHasher;
 use std::mem;
+use std::num::NonZeroU32;
 
 use foldhash::quality::FixedState;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use smol_str::SmolStr;
 
@@ -57,8 +58,11 @@ pub(crate) struct PathHistory {
     #[serde(skip)]
     id_has_repeated: bool,
     /// The keyed hash of its values, for as long as they have never changed.
-    #[serde(rename = "steady")]
-    steady_hash: Option<u32>,
+    #[serde(rename = "steady", deserialize_with = "stored_hash")]
+    steady_hash: Option<NonZeroU32>,
+    /// A quick hash of its last values. While they stay the very same, the slow one is not made.
+    #[serde(skip)]
+    last_values: u32,
     /// That hash was made with another key, as on another node, so the next values replace it.
     #[serde(skip_serializing_if = "crate::is_default")]
     has_foreign_hash: bool,
@@ -125,18 +129,9 @@ impl PathHistory {
         }
     }
 
-    pub(crate) fn has_been_seen(&self) -> bool {
-        self.normal_probes > 0
-    }
-
-    /// Counts a probe in which the path was as expected, and whose values there need no look.
-    pub(crate) fn count_normal_probe(&mut self) {
-        self.normal_probes = self.normal_probes.saturating_add(1);
-    }
-
     /// Counts a probe whose output was the same as the one before.
     pub(crate) fn record_repeat(&mut self) {
-        self.count_normal_probe();
+        self.normal_probes = self.normal_probes.saturating_add(1);
         self.id_has_repeated = self.id_filter != 0;
     }
 
@@ -156,7 +151,9 @@ impl PathHistory {
 
     /// Turns a plain hash, as state of format 1 has, into a keyed one.
     pub(crate) fn add_key(&mut self, key: &HashKey) {
-        self.steady_hash = self.steady_hash.map(|plain| key.hash(plain));
+        self.steady_hash = self
+            .steady_hash
+            .map(|plain| non_zero(key.hash(plain.get())));
     }
 
     /// Notes that the key has changed, so that the next hash will differ whatever the values are.
@@ -174,8 +171,8 @@ impl PathHistory {
         privacy: ValuePrivacy,
         masker: impl Fn() -> Masker,
     ) -> Option<Change> {
-        let is_first = !self.has_been_seen();
-        self.count_normal_probe();
+        let is_first = self.normal_probes == 0;
+        self.normal_probes = self.normal_probes.saturating_add(1);
         let first_value = values.first()?;
         let is_live_data = if is_first {
             let name = segments(path).filter(|segment| *segment != "*").last();
@@ -189,8 +186,14 @@ impl PathHistory {
             return None;
         }
 
+        let quick_hash = FixedState::default().hash_one((values, privacy.shows_values)) as u32;
+        let is_unchanged = mem::replace(&mut self.last_values, quick_hash) == quick_hash;
+        if is_unchanged && !is_first && !self.has_foreign_hash {
+            return None;
+        }
+
         let text = comparable_text(values);
-        let hash = privacy.key.hash(short_hash(&text));
+        let hash = non_zero(privacy.key.hash(short_hash(&text)));
         let preview = if privacy.shows_values {
             one_line(&text, MAX_PREVIEW_CHARS)
         } else {
@@ -222,6 +225,15 @@ impl PathHistory {
                 .between(&format!("#{old_hash:08x}"), &format!("#{hash:08x}"))
         })
     }
+}
+
+/// Leaving out one of its values lets an optional hash fit in four bytes.
+fn non_zero(hash: u32) -> NonZeroU32 {
+    NonZeroU32::new(hash).unwrap_or(NonZeroU32::MIN)
+}
+
+fn stored_hash<'de, D: Deserializer<'de>>(stored: D) -> Result<Option<NonZeroU32>, D::Error> {
+    Ok(Option::deserialize(stored)?.map(non_zero))
 }
 
 /// The values as one text, with their volatile parts masked. They are sorted, because many lists

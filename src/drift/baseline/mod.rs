@@ -11,7 +11,6 @@ mod unset_fields;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, Hash, Hasher};
 use std::mem;
 
 use serde::{Deserialize, Serialize};
@@ -60,9 +59,6 @@ pub(crate) struct Baseline {
     /// They were looked for in the shape as it is now, and no more were found.
     #[serde(skip)]
     has_all_maps: bool,
-    /// A quick hash of what the last output had at the paths whose values are steady.
-    #[serde(skip)]
-    last_steady_values: u64,
     /// The source's [`RecordTypes`] know all the optional fields of its shape.
     #[serde(skip)]
     has_shared_records: bool,
@@ -201,7 +197,6 @@ impl Baseline {
         self.add_key(key);
         if self.key_id != key.id() {
             self.key_id = key.id();
-            self.last_steady_values = 0;
             for history in self.paths.histories_mut() {
                 history.mark_hash_foreign();
             }
@@ -381,59 +376,22 @@ impl Baseline {
         if self.samples == 0 || *self.shape() != output.shape {
             self.detect_maps();
         }
-        self.learn_values(output, &deviating, privacy, now, changes);
+
+        let masker = LazyCell::new(|| Masker::new(output.value, now));
+        for (path, history) in self.paths.shared_with(&output.shape) {
+            if !deviating.contains(path) {
+                let history = history.get_or_insert(PathHistory::first_seen_after(self.samples));
+                let change =
+                    history.record_values(path, output.scalars_at(path), privacy, || *masker);
+                changes.learned.extend(change);
+            }
+        }
         self.streaks = streaks;
 
         if !self.has_breaking_streak() {
             self.samples = self.samples.saturating_add(1);
         }
         self.last_matched_exactly = self.streaks.is_empty() && *self.shape() == output.shape;
-    }
-
-    /// Counts `output` in the history of each of its paths that is not `deviating`.
-    fn learn_values(
-        &mut self,
-        output: &ObservedOutput,
-        deviating: &BTreeSet<&str>,
-        privacy: ValuePrivacy,
-        now: Timestamp,
-        changes: &mut BaselineChanges,
-    ) {
-        // The stored hashes are slow to make, and are needed only if a steady value differs at all.
-        let steady_values = self.hash_steady_values(output, deviating, privacy);
-        let is_unchanged =
-            mem::replace(&mut self.last_steady_values, steady_values) == steady_values;
-        let masker = LazyCell::new(|| Masker::new(output.value, now));
-        for (path, history) in self.paths.shared_with(&output.shape) {
-            if deviating.contains(path) {
-                continue;
-            }
-            let history = history.get_or_insert(PathHistory::first_seen_after(self.samples));
-            if history.has_been_seen() && (is_unchanged || !history.is_steady()) {
-                history.count_normal_probe();
-            } else {
-                let values = output.scalars_at(path);
-                let change = history.record_values(path, values, privacy, || *masker);
-                changes.learned.extend(change);
-            }
-        }
-    }
-
-    fn hash_steady_values(
-        &mut self,
-        output: &ObservedOutput,
-        deviating: &BTreeSet<&str>,
-        privacy: ValuePrivacy,
-    ) -> u64 {
-        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        privacy.shows_values.hash(&mut hasher);
-        for (path, history) in self.paths.shared_with(&output.shape) {
-            if history.as_ref().is_some_and(PathHistory::is_steady) && !deviating.contains(path) {
-                path.hash(&mut hasher);
-                output.scalars_at(path).hash(&mut hasher);
-            }
-        }
-        hasher.finish()
     }
 }
 

@@ -244,3 +244,25 @@ fn example_has(mut example: &Value, path: &str) -> bool {
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_shape_covers_just_what_would_not_widen_it(
+            outputs in prop::collection::vec(crate::json_of(&["a", "a-b", "u1001", "n: 1"]), 1..12),
+        ) {
+            let mut known = Shape::default();
+            for output in outputs.iter().chain(&outputs) {
+                let (before, new) = (known.clone(), Shape::of(output, &known));
+                known.merge(&new, &BTreeSet::new());
+                prop_assert_eq!(before.covers(&new), known == before);
+            }
+        }
+    }
+}

@@ -141,7 +141,9 @@ impl ConnectionPools {
     ) -> Result<Client, Fault> {
         let build = async || {
             let config = self.system_trust().await?.config(tls).await?;
-            client_builder(url, config, false).build().map_err(setup_fault)
+            client_builder(url, config, false)
+                .build()
+                .map_err(setup_fault)
         };
         // These are boxed so that the future of every request does not pay for their size.
         if tls.is_some() {
