@@ -93,6 +93,13 @@ impl BucketWatch {
         Ok(entry)
     }
 
+    /// Whether it has come as far as the bucket had at the last audit, or before the watch began.
+    /// Unlike `caught_up`, it may leave out a key that has been written since.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn has_reached_last_audit(&self) -> bool {
+        self.revision >= self.audited.state.last_sequence
+    }
+
     /// Ends the watch, and returns the bucket with its stream as it was at the last audit.
     #[cfg(feature = "daemon")]
     pub(crate) fn into_store(self) -> (kv::Store, Info) {

@@ -40,6 +40,9 @@ impl Daemon {
                 self.missing.start_digest_part(&query.period);
                 self.alerts.read_downtime(&self.store, query);
             }
+            NodeEffect::ReadSnapshots(skills) => {
+                self.snapshot_reads.spawn(self.store.read_snapshots(skills));
+            }
 
             NodeEffect::Publish(batch) => self.nats.publish(batch),
             NodeEffect::AcceptReports(skills) => self.reports.accept_skills(skills),

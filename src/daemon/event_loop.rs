@@ -72,6 +72,9 @@ impl Daemon {
                     self.reports_due.get_or_insert(self.clock.now() + REPORT_BATCH_WAIT);
                 }
                 () = self.nats.receive() => self.pass_on_nats_events(),
+                Some(read) = self.snapshot_reads.join_next() => {
+                    self.node.handle_stored_snapshots(read?);
+                }
                 () = delivery_attempted.notified() => self.share_alerts(),
                 // Until the node knows which skills are its own, it would say that there are none.
                 Some(query) = self.queries.recv(), if is_ready => self.handle_query(query),

@@ -49,8 +49,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::HttpSettings;
 use crate::control::Query;
+use crate::fleet::StoredSkillState;
 use crate::model::Timestamp;
-use crate::node::Node;
+use crate::node::{Node, RawSnapshot};
 use crate::registry::Registry;
 use crate::store::Store;
 
@@ -92,6 +93,7 @@ struct Daemon {
     registry: Registry,
 
     store: Store,
+    snapshot_reads: JoinSet<Vec<StoredSkillState<RawSnapshot>>>,
     probes: ProbeRunner,
     alerts: AlertDelivery,
     missing: MissCollector,

@@ -64,6 +64,7 @@ impl Daemon {
             missing: MissCollector::start(&state_dir, &registry),
             state_dir,
             store,
+            snapshot_reads: JoinSet::new(),
             probes,
             alerts,
             nats: NatsConnection::new(),

@@ -50,6 +50,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 pub use self::contracts::ContractDrift;
 pub use self::detectors::ProbeSample;
 use self::entry::SkillEntry;
+pub use self::handover::MAX_RECENT_PROBES;
+use self::handover::ProbeSummary;
 use self::plans::SkillIndex;
 pub use self::publishing::EngineEffect;
 pub use self::releases::RoutingCheck;
@@ -119,6 +121,8 @@ pub struct Engine {
     last_tick: Timestamp,
     usage_clock: UsageClock,
     stalls: Stalls,
+    /// What alerts show of the skills that other daemons watch.
+    peer_probes: HashMap<Arc<str>, ProbeSummary>,
 }
 
 impl Engine {
@@ -148,6 +152,7 @@ impl Engine {
             last_tick: Timestamp::EPOCH,
             usage_clock: UsageClock::default(),
             stalls: Stalls::default(),
+            peer_probes: HashMap::new(),
         }
     }
 
@@ -226,17 +231,6 @@ impl Engine {
     /// A skill's time scale, and up to `limit` of its latest probes, oldest first.
     pub fn recent_probes(&self, now: Timestamp, id: &str, limit: usize) -> Option<RecentProbes> {
         Some(self.recent_probes_of(now, self.entry(id)?, limit))
-    }
-
-    /// As [`Engine::recent_probes`], from the shared state of a skill that another daemon watches.
-    pub fn recent_probes_from_state(
-        &self,
-        now: Timestamp,
-        plan: Arc<Plan>,
-        state: SkillState,
-        limit: usize,
-    ) -> RecentProbes {
-        self.recent_probes_of(now, &SkillEntry::new(plan, state), limit)
     }
 
     fn recent_probes_of(&self, now: Timestamp, entry: &SkillEntry, limit: usize) -> RecentProbes {

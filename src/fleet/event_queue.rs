@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::messages::{EventTopic, StreamEvent};
 use super::mirror::BucketMirror;
+use super::packing::unpack_record;
 use crate::wire::{Record, encode_key};
 
 const MAX_QUEUED_EVENTS: usize = 20_000;
@@ -97,7 +98,7 @@ impl EventQueue {
                     topic: EventTopic::Status,
                     key,
                     id: None,
-                    body: body.clone(),
+                    body: unpack_record(body),
                 });
             }
         }

@@ -127,6 +127,13 @@ impl FakeSession {
                 }
             }
             if is_answered {
+                for key in batch.reads {
+                    let entry = server.entries[&(KvBucket::Fleet, key)].clone();
+                    self.incoming.push_back(SessionEvent::Entry(BucketEntry {
+                        stored_at: None,
+                        ..entry
+                    }));
+                }
                 self.incoming
                     .push_back(SessionEvent::BatchDone(batch.events));
                 if batch.heartbeat.is_some() {

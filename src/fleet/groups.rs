@@ -56,6 +56,7 @@ impl PlacementGroups {
         }
         for members in groups.members.values_mut() {
             members.sort_unstable();
+            members.shrink_to_fit();
         }
         groups
     }

@@ -2,6 +2,7 @@
 //! that reads it. It also hands the resulting events to the daemon. It does not read the values.
 
 use super::messages::{BucketEntry, FleetEvent, KvBucket, SessionEvent};
+use super::packing::pack_record;
 use super::shared_format::{KeyKind, SharedKey};
 use super::{Fleet, SharingMode};
 use crate::model::Timestamp;
@@ -42,6 +43,9 @@ impl Fleet {
         if self.pending_events.is_empty() && self.is_in_sync {
             self.rebalance();
         }
+        if self.pending_events.is_empty() {
+            self.load_next_states();
+        }
         let event = self.pending_events.pop_front();
         if event.is_none() {
             self.pending_events.shrink_to(IDLE_CAPACITY);
@@ -57,6 +61,7 @@ impl Fleet {
             self.pending_events.push_back(FleetEvent::RecordsNeeded);
         }
         self.fleet_bucket.begin_session();
+        self.eviction.keys_to_read.clear();
         self.membership.begin_session();
     }
 
@@ -72,6 +77,7 @@ impl Fleet {
         // Restoring a lost heartbeat would make a dead node look alive.
         self.fleet_bucket
             .handle_caught_up(|key| !key.starts_with(KeyKind::Member.prefix()));
+        self.request_lost_states();
         self.write_inventory();
         self.delete_orphaned_records(&[]);
     }
@@ -83,7 +89,8 @@ impl Fleet {
         }
         match entry.bucket {
             KvBucket::Status => {
-                let body = entry.body.as_ref();
+                let packed = entry.body.as_deref().map(pack_record);
+                let body = packed.as_ref();
                 if let Some(change) = self.status_bucket.observe(&entry.key, entry.revision, body) {
                     self.handle_record_change(&entry.key, change);
                 }
@@ -105,6 +112,9 @@ impl Fleet {
             self.mode = SharingMode::Sharing;
         }
 
+        if key.kind == KeyKind::Ownership {
+            self.handle_read_state(&key.name, entry);
+        }
         match (key.kind, change) {
             // This node's own heartbeat counts when it comes through the watch, by which time the
             // answer to its write has usually made it known.
@@ -115,7 +125,9 @@ impl Fleet {
             (KeyKind::Inventory, Some(_)) => {
                 self.handle_inventory_shard(&key.writer, &key.name, body);
             }
-            (KeyKind::Ownership, Some(_)) => self.handle_ownership_record(now, &key.name, body),
+            (KeyKind::Ownership, Some(change)) => {
+                self.handle_ownership_record(now, &key.name, body, change.is_own);
+            }
             (_, Some(change)) => self
                 .pending_events
                 .push_back(FleetEvent::SharedValueChanged {

@@ -63,6 +63,8 @@ impl Fleet {
     pub(crate) fn handle_tick(&mut self, now: Timestamp) {
         self.handle_time(now);
         self.is_heartbeat_due = true;
+        self.handovers_since_batch = 0;
+        self.shrink_tables();
         if self.peer_with_other_definitions().is_some() {
             self.definitions_differ_since.get_or_insert(now);
         } else {
@@ -87,6 +89,7 @@ impl Fleet {
             decode_shared_value::<MemberHeartbeat>(entry.body.as_ref()).map(|value| value.data);
         let stored_at = entry.stored_at.unwrap_or(now);
         let members_before = self.membership.snapshot();
+        let placement_before = self.membership.placement_snapshot();
 
         if node != self.node {
             if has_changed {
@@ -105,7 +108,8 @@ impl Fleet {
         }
 
         if self.membership.snapshot() != members_before {
-            self.is_rebalance_due = true;
+            self.is_rebalance_due |= self.membership.placement_snapshot() != placement_before;
+            self.have_members_changed = true;
             self.membership_changed_at = now;
         }
     }
@@ -246,9 +250,10 @@ impl Fleet {
     }
 
     fn announce_phase(&mut self, phase: MemberPhase) {
+        let was_active = self.membership.own.phase == MemberPhase::Active;
         self.membership.own.phase = phase;
         self.is_heartbeat_due = true;
-        self.is_rebalance_due = self.is_sharing();
+        self.is_rebalance_due = self.is_sharing() && (was_active || self.is_rebalance_due);
         self.membership.skip_heartbeat_interval();
     }
 

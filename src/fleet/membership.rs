@@ -48,6 +48,9 @@ pub(crate) struct MemberHeartbeat {
     /// A hash of its machine and `state_dir`, which only one daemon at a time can hold.
     #[serde(rename = "home")]
     pub state_dir_id: u64,
+    /// The lowest epoch that it gives a skill. Only a node that takes transfers says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u64>,
     /// By the sender's clock.
     #[serde(rename = "at")]
     pub sent_at: Timestamp,
@@ -184,8 +187,18 @@ impl Membership {
             .collect()
     }
 
-    /// The live peers, with only those parts of their heartbeats that bear on who owns a skill or
-    /// sends its alerts. Compare two of these to tell whether a rebalance is needed.
+    /// The live peers, with only those parts of their heartbeats that bear on who owns a skill.
+    /// Compare two of these to tell whether a rebalance is needed.
+    pub(crate) fn placement_snapshot(&self) -> impl PartialEq + use<> {
+        let mut snapshot = Vec::new();
+        for MemberRef { node, heartbeat } in self.live() {
+            let relevant = (heartbeat.run_id, heartbeat.phase, heartbeat.is_solo);
+            snapshot.push((node.to_owned(), relevant));
+        }
+        snapshot
+    }
+
+    /// The same, with the parts that bear on who sends alerts too.
     pub(crate) fn snapshot(&self) -> impl PartialEq + use<> {
         let mut snapshot = Vec::new();
         for (node, peer) in &self.peers {

@@ -41,8 +41,8 @@ pub(crate) enum SessionEvent {
         /// events.
         is_new_connection: bool,
     },
-    /// An entry from a watch, or the outcome of a write: the value that was written or, if the
-    /// compare-and-swap failed, the value that the key holds.
+    /// An entry from a watch or a read, or the outcome of a write: the value that was written or,
+    /// if the compare-and-swap failed, the value that the key holds.
     Entry(BucketEntry),
     /// All that the buckets held when the session began has been passed on.
     CaughtUp,
@@ -93,6 +93,8 @@ pub(crate) enum RouterHeartbeat {
 #[derive(Debug, Default)]
 pub(crate) struct WriteBatch {
     pub writes: Vec<CasWrite>,
+    /// Keys of the fleet bucket whose entries are to be reported again.
+    pub reads: Vec<Arc<str>>,
     pub events: Vec<StreamEvent>,
     pub heartbeat: Option<RouterHeartbeat>,
     /// No other node is expected to write records, so the status bucket needs no watch.
@@ -117,6 +119,10 @@ pub(crate) enum FleetEvent {
     },
     /// Pass in the current record of every skill that runs here, as they have to be written again.
     RecordsNeeded,
+    /// Share the state of this running skill again, as it has to be written.
+    StateNeeded(Arc<str>),
+    /// Read these skills' states from the database, and call `Fleet::handle_stored_states`.
+    StoredStatesNeeded(Vec<Arc<str>>),
     /// Run this skill.
     Start {
         skill: Arc<str>,
@@ -129,7 +135,7 @@ pub(crate) enum FleetEvent {
     ClaimConfirmed { skill: Arc<str>, epoch: u64 },
     /// Another node owns this skill. Stop it at once, and publish no more about it.
     OwnershipLost(Arc<str>),
-    /// Another node has written the state of this skill.
+    /// Another node has written the state of this skill. Store it, as it is about to be evicted.
     PeerState(Arc<str>),
     /// The status bucket has a new record of a skill that this node does not own.
     PeerRecord {

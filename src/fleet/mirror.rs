@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -41,6 +42,8 @@ struct MirroredKey {
     desired: DesiredState,
     /// The hash of this node's last write, by which that is recognised when it comes back.
     last_write_hash: u64,
+    /// The hash of the observed value, if that was dropped from memory. `observed` is then `None`.
+    evicted_hash: Option<NonZeroU64>,
 }
 
 impl MirroredKey {
@@ -62,9 +65,27 @@ impl MirroredKey {
         }
     }
 
+    fn is_evicted(&self) -> bool {
+        self.evicted_hash.is_some() && self.desired_value().is_none()
+    }
+
     fn needs_write(&self) -> bool {
+        let holds_evicted_value = self.revision > 0 && self.evicted_hash.is_some();
         self.desired_value()
-            .is_some_and(|desired| desired != self.confirmed_value())
+            .is_some_and(|desired| holds_evicted_value || desired != self.confirmed_value())
+    }
+
+    /// Takes in the value of a new revision, and returns the change if it is one.
+    fn update_observed(&mut self, body: Option<&Bytes>) -> Option<ValueChange> {
+        let Some(evicted_hash) = self.evicted_hash else {
+            return (self.observed.as_ref() != body).then(|| self.replace_observed(body));
+        };
+        let is_same = evicted_hash.get() == hash_of(body);
+        if is_same && self.desired_value().is_none() {
+            return None;
+        }
+        let change = self.replace_observed(body);
+        (!is_same).then_some(change)
     }
 
     /// Replaces the observed value with `body`, which differs from it.
@@ -74,8 +95,9 @@ impl MirroredKey {
             // A message is a slice of the connection's buffer, all of which it would keep alive.
             _ => body.map(|body| Bytes::copy_from_slice(body)),
         };
+        self.evicted_hash = None;
         ValueChange {
-            is_own: hash_of(value.as_ref()) == self.last_write_hash,
+            is_own: self.last_write_hash != 0 && hash_of(value.as_ref()) == self.last_write_hash,
             before: std::mem::replace(&mut self.observed, value),
         }
     }
@@ -150,6 +172,12 @@ impl BucketMirror {
         self.keys
             .get(key)
             .is_some_and(|state| state.revision > 0 && state.observed.is_none())
+            && !self.is_evicted(key)
+    }
+
+    /// Whether this session has seen the key, with a value or deleted.
+    pub(crate) fn is_seen(&self, key: &str) -> bool {
+        self.keys.get(key).is_some_and(|state| state.revision > 0)
     }
 
     /// The value that was given to [`Self::enforce`], if that is still in effect.
@@ -173,6 +201,62 @@ impl BucketMirror {
     /// Whether nothing waits to be written.
     pub(crate) fn is_reconciled(&self) -> bool {
         self.dirty.is_empty()
+    }
+
+    /// About how many writes are waiting.
+    pub(crate) fn backlog(&self) -> usize {
+        self.dirty.len()
+    }
+
+    /// Drops a value that needs no write from memory, and stops enforcing it. It then reads as
+    /// missing, but is recognised if it is observed again.
+    pub(crate) fn evict(&mut self, key: &str) {
+        if let Some(state) = self.keys.get_mut(key)
+            && !state.needs_write()
+            && let Some(body) = state.confirmed_value()
+            && let Some(hash) = NonZeroU64::new(hash_of(Some(body)))
+        {
+            state.evicted_hash = Some(hash);
+            state.observed = None;
+            state.desired = DesiredState::Any;
+        }
+    }
+
+    /// Whether the key has a value that was evicted, and none is desired in its place.
+    pub(crate) fn is_evicted(&self, key: &str) -> bool {
+        self.keys.get(key).is_some_and(MirroredKey::is_evicted)
+    }
+
+    /// The keys with evicted values that this session has not seen, in order.
+    pub(crate) fn lost_evicted_keys(&self) -> BTreeSet<Arc<str>> {
+        self.keys
+            .iter()
+            .filter(|(_, state)| state.revision == 0 && state.is_evicted())
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    /// Takes an evicted value back into memory, if `revision` is still the key's.
+    pub(crate) fn refill(&mut self, key: &str, revision: u64, body: Option<&Bytes>) {
+        if let Some(state) = self.keys.get_mut(key)
+            && state.evicted_hash.is_some()
+            && state.revision == revision
+        {
+            state.replace_observed(body);
+        }
+    }
+
+    /// Puts a copy from elsewhere in the place of an evicted value. If the session `is_caught_up`
+    /// and has not seen the key, the copy is written to the bucket.
+    pub(crate) fn restore(&mut self, key: &str, body: Option<Bytes>, is_caught_up: bool) {
+        let Some(state) = self.keys.get_mut(key) else {
+            return;
+        };
+        state.evicted_hash = None;
+        state.observed.clone_from(&body);
+        if is_caught_up && state.revision == 0 {
+            self.put_once(key, body);
+        }
     }
 
     /// Frees the memory of an enforced value that has been written. It then reads as empty.
@@ -231,11 +315,7 @@ impl BucketMirror {
             return None;
         }
         state.revision = revision;
-        let change = if state.observed.as_ref() == body {
-            None
-        } else {
-            Some(state.replace_observed(body))
-        };
+        let change = state.update_observed(body);
         let is_peer_write = change.as_ref().is_some_and(|change| !change.is_own);
         if matches!(state.desired, DesiredState::Once(_)) && (is_peer_write || !state.needs_write())
         {
@@ -277,6 +357,7 @@ impl BucketMirror {
             } else if let DesiredState::Once(body) = &mut state.desired {
                 // The bucket is already as desired, so this counts as written.
                 state.observed = body.take();
+                state.evicted_hash = None;
                 state.desired = DesiredState::Any;
             }
         }

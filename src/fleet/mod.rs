@@ -25,12 +25,16 @@
 //! 4. **Ownership and fencing** (`ownership`). The chosen node claims a skill with a CAS on the
 //!    skill's ownership record, once the last owner has released it or died. A claim raises the
 //!    skill's epoch. That is a fencing token: status records carry it, so that readers can ignore a
-//!    deposed owner. The ownership record also holds the skill's state for the next owner.
+//!    deposed owner. The ownership record also holds the skill's state for the next owner. An
+//!    owner that knows its successor writes that node's claim in place of a release (`transfer`).
 //! 5. **Alerts** (`alert_sender`). The longest-serving node that can deliver alerts sends them,
 //!    whichever node probes the skill.
 //!
 //! A skill that changes data is called only by a node that has both the claim and a lease. Other
 //! skills do no harm when two nodes probe them, so a node that is cut off goes on with those.
+//!
+//! Of a skill that runs elsewhere, a node holds only the owner and the record in memory (`packing`).
+//! It reads the state back when it takes the skill over (`eviction`).
 //!
 //! A node that has never had a peer is *solo*: it runs every skill and claims none. On its private
 //! NATS server there can be no peer, and there is no fleet bucket either.
@@ -42,6 +46,7 @@
 
 mod alert_sender;
 mod event_queue;
+mod eviction;
 #[cfg(test)]
 mod fake_jetstream;
 mod groups;
@@ -53,6 +58,7 @@ mod messages;
 mod mirror;
 mod outgoing;
 mod ownership;
+mod packing;
 mod rebalance;
 mod records;
 mod report;
@@ -60,6 +66,7 @@ mod shared_format;
 mod shared_values;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -68,6 +75,8 @@ use serde_json::value::RawValue;
 
 pub(crate) use self::alert_sender::AlertSender;
 use self::event_queue::EventQueue;
+use self::eviction::StateEviction;
+pub(crate) use self::eviction::StoredSkillState;
 #[cfg(test)]
 pub(crate) use self::fake_jetstream::{FakeJetStream, FakeSession};
 use self::groups::PlacementGroups;
@@ -83,6 +92,9 @@ use self::ownership::{LocalClaim, ObservedOwner};
 pub(crate) use self::report::FleetMember;
 pub(crate) use self::shared_format::{KeyKind, SharedKey, decode_shared_value};
 use crate::model::{Duration, Timestamp};
+
+/// The most that a batch takes from each source of writes, reads or events.
+const MAX_BATCH_ITEMS: usize = 256;
 
 /// Whether this node takes part in the fleet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,8 +151,10 @@ pub(crate) struct Fleet {
     pending_events: VecDeque<FleetEvent>,
 
     // The session with NATS.
+    /// Its values are packed.
     status_bucket: BucketMirror,
     fleet_bucket: BucketMirror,
+    eviction: StateEviction,
     event_queue: EventQueue,
     is_on_cluster: bool,
     /// This session has read all that the buckets held when it began.
@@ -171,6 +185,8 @@ pub(crate) struct Fleet {
     bucket_loss_seen_at: Option<Timestamp>,
     /// The members or their skills have changed, so every group has to be reconciled.
     is_rebalance_due: bool,
+    /// The daemon has yet to be told of a change of the members, which may move only the alerts.
+    have_members_changed: bool,
     membership_changed_at: Timestamp,
     /// Since when some peer has had other skills than this node, or other definitions of them.
     definitions_differ_since: Option<Timestamp>,
@@ -197,6 +213,10 @@ pub(crate) struct Fleet {
     incoming_groups: BTreeSet<u64>,
     /// The skills that are to move to another node, by group.
     outgoing_groups: BTreeMap<u64, Vec<Arc<str>>>,
+    /// How many skills were given up since the last batch or tick.
+    handovers_since_batch: usize,
+    /// The skills that this node has no claim on, and whose records are still its own.
+    unreplaced_records: HashSet<Arc<str>>,
 }
 
 /// What a node knows about other nodes before it connects.
@@ -245,6 +265,7 @@ impl Fleet {
 
             status_bucket: BucketMirror::default(),
             fleet_bucket: BucketMirror::default(),
+            eviction: StateEviction::default(),
             event_queue: EventQueue::default(),
             is_on_cluster: false,
             is_caught_up: false,
@@ -259,6 +280,7 @@ impl Fleet {
             membership: Membership::new(MemberHeartbeat {
                 run_id: identity.run_id,
                 state_dir_id: identity.state_dir_id,
+                epoch: Some(identity.epoch),
                 joined_at: Timestamp::MAX,
                 ..MemberHeartbeat::default()
             }),
@@ -267,6 +289,7 @@ impl Fleet {
             awaiting_lease_since: now,
             bucket_loss_seen_at: None,
             is_rebalance_due: false,
+            have_members_changed: false,
             membership_changed_at: Timestamp::EPOCH,
             definitions_differ_since: None,
             last_cleanup_at: Timestamp::EPOCH,
@@ -281,6 +304,8 @@ impl Fleet {
             dirty_groups: BTreeSet::new(),
             incoming_groups: BTreeSet::new(),
             outgoing_groups: BTreeMap::new(),
+            handovers_since_batch: 0,
+            unreplaced_records: HashSet::new(),
         }
     }
 
@@ -315,7 +340,11 @@ impl Fleet {
     fn is_ready(&self) -> bool {
         match self.membership_state {
             MembershipState::Joining => false,
-            MembershipState::Joined => !self.is_rebalance_due && self.unconfirmed_skills.is_empty(),
+            MembershipState::Joined => {
+                !self.is_rebalance_due
+                    && self.unconfirmed_skills.is_empty()
+                    && self.eviction.keys_to_read.is_empty()
+            }
             MembershipState::CutOff => true,
         }
     }

@@ -5,21 +5,23 @@
 
 use super::membership::{HEARTBEAT_INTERVAL, MemberHeartbeat, MemberPhase};
 use super::messages::{KvBucket, RouterHeartbeat, WriteBatch};
+use super::packing::unpack_record;
 use super::shared_format::{KeyKind, to_json};
-use super::{Fleet, is_within};
+use super::{Fleet, MAX_BATCH_ITEMS, is_within};
 use crate::model::Timestamp;
 use crate::wire::{FORMAT_VERSION, HEARTBEAT_TTL, Heartbeat};
-
-/// The most that a batch takes from each source of writes or events.
-const MAX_BATCH_ITEMS: usize = 256;
 
 impl Fleet {
     /// What to send next. After a batch there is no other until the session reports it as done, or
     /// a new session begins.
     pub(crate) fn poll_batch(&mut self, now: Timestamp) -> Option<WriteBatch> {
+        if self.pending_events.is_empty() {
+            self.evict_states();
+        }
         if self.is_batch_in_flight || !self.is_caught_up || self.membership.has_name_conflict(now) {
             return None;
         }
+        self.handovers_since_batch = 0;
         let mut batch = WriteBatch {
             is_solo: self.is_solo(),
             ..WriteBatch::default()
@@ -35,8 +37,13 @@ impl Fleet {
         if self.is_in_sync {
             self.add_writes(&mut batch, KvBucket::Fleet, "");
             self.add_writes(&mut batch, KvBucket::Status, "");
+            let keys = self.eviction.keys_to_read.iter();
+            batch.reads = keys.take(MAX_BATCH_ITEMS).cloned().collect();
         }
-        if are_records_stored {
+        // Routers follow the records, so those of a large handover go before its events.
+        let is_taking_over =
+            self.incoming_groups.len() > MAX_BATCH_ITEMS && !self.has_its_share(now);
+        if are_records_stored && !is_taking_over {
             batch.events = self
                 .event_queue
                 .next_batch(MAX_BATCH_ITEMS, &self.status_bucket);
@@ -53,7 +60,8 @@ impl Fleet {
         }
         batch.heartbeat = self.poll_router_heartbeat(now, are_records_stored);
 
-        if !batch.writes.is_empty() || !batch.events.is_empty() || batch.heartbeat.is_some() {
+        let has_keys = !batch.writes.is_empty() || !batch.reads.is_empty();
+        if has_keys || !batch.events.is_empty() || batch.heartbeat.is_some() {
             self.is_batch_in_flight = true;
             Some(batch)
         } else if is_ready && !are_records_stored {
@@ -82,9 +90,12 @@ impl Fleet {
             KvBucket::Status => &mut self.status_bucket,
             KvBucket::Fleet => &mut self.fleet_bucket,
         };
-        batch
-            .writes
-            .extend(mirror.take_writes(bucket, prefix, MAX_BATCH_ITEMS));
+        for mut write in mirror.take_writes(bucket, prefix, MAX_BATCH_ITEMS) {
+            if bucket == KvBucket::Status {
+                write.body = write.body.as_deref().map(unpack_record);
+            }
+            batch.writes.push(write);
+        }
     }
 
     fn evict_records(&mut self) {

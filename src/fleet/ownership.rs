@@ -12,7 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::membership::FAILURE_TIMEOUT;
 use super::messages::FleetEvent;
-use super::shared_format::{KeyKind, decode_shared_value};
+use super::shared_format::{KeyKind, decode_shared_value, encode_shared_value};
 use super::{Fleet, RunningSkill, is_within};
 use crate::model::{Timestamp, next_epoch};
 use crate::wire::encode_key;
@@ -20,23 +20,28 @@ use crate::wire::encode_key;
 /// Says who owns a skill. The owner's name is in the wrapper that every shared value has. Stored as
 /// JSON: fields may be added, and none renamed.
 #[derive(Serialize, Deserialize)]
-struct OwnershipRecord<S> {
+pub(super) struct OwnershipRecord<S> {
     /// The owner's run, so that a claim ends when its daemon restarts. `None` after a release.
     #[serde(rename = "run")]
-    run_id: Option<u64>,
+    pub run_id: Option<u64>,
     /// The fencing epoch, which is higher with each claim.
-    epoch: u64,
+    pub epoch: u64,
+    /// The last owner wrote this claim for the node that it names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_transfer: bool,
     /// What the next owner needs to carry on.
     #[serde(rename = "saved")]
-    state: Option<S>,
+    pub state: Option<S>,
 }
 
 /// A skill's ownership record as it was last observed, without the state.
+#[derive(PartialEq)]
 pub(crate) struct ObservedOwner {
     node: Arc<str>,
     /// `None` if the node has released the skill.
     run_id: Option<u64>,
     epoch: u64,
+    is_transfer: bool,
 }
 
 impl ObservedOwner {
@@ -46,7 +51,19 @@ impl ObservedOwner {
             node: value.node.into(),
             run_id: value.data.run_id,
             epoch: value.data.epoch,
+            is_transfer: value.data.is_transfer,
         })
+    }
+
+    /// The ownership record that this was read from, with `state` in it.
+    pub(super) fn encode(&self, state: Option<impl Serialize>) -> Bytes {
+        let record = OwnershipRecord {
+            run_id: self.run_id,
+            epoch: self.epoch,
+            is_transfer: self.is_transfer,
+            state,
+        };
+        encode_shared_value(&self.node, record)
     }
 }
 
@@ -71,7 +88,7 @@ pub(crate) struct LocalClaim {
     pub epoch: u64,
     pub is_running: bool,
     /// When this claim last met that of a peer which had not released the skill.
-    contested_at: Option<Timestamp>,
+    pub contested_at: Option<Timestamp>,
 }
 
 impl Fleet {
@@ -125,7 +142,7 @@ impl Fleet {
 
     /// Whether a peer wrote the skill's ownership record last, even if it has since died or
     /// released the skill.
-    fn was_last_owned_by_peer(&self, skill: &str) -> bool {
+    pub(super) fn was_last_owned_by_peer(&self, skill: &str) -> bool {
         self.owners
             .get(skill)
             .is_some_and(|owner| *owner.node != *self.node)
@@ -155,23 +172,29 @@ impl Fleet {
         self.membership.skip_heartbeat_interval();
     }
 
-    /// The state of `skill` that its present or last owner has shared.
+    /// The state of `skill` that its present or last owner has shared. It is in memory only from
+    /// [`FleetEvent::PeerState`] or [`FleetEvent::Start`] until the next batch is polled.
     pub(crate) fn shared_state<'a, S: Deserialize<'a>>(&'a self, skill: &str) -> Option<S> {
         let value = self.shared_value::<OwnershipRecord<S>>(&KeyKind::Ownership.key(skill))?;
         value.data.state
     }
 
-    /// Shares the state of `skill` for its next owner. It does nothing unless the claim is won.
+    /// Shares the state of a running skill for its next owner. It does nothing without a claim.
     pub(crate) fn share_state(&mut self, skill: &str, state: impl Serialize) {
-        if let Some(claim) = self.claims.get(skill)
-            && claim.state == ClaimState::Won
-        {
-            let record = OwnershipRecord {
-                run_id: Some(self.membership.own.run_id),
-                epoch: claim.epoch,
-                state: Some(state),
-            };
-            self.put_enforced(&KeyKind::Ownership.key(skill), record);
+        let Some(claim) = self.claims.get(skill) else {
+            return;
+        };
+        let key = KeyKind::Ownership.key(skill);
+        let record = OwnershipRecord {
+            run_id: Some(self.membership.own.run_id),
+            epoch: claim.epoch,
+            is_transfer: false,
+            state: Some(state),
+        };
+        match claim.state {
+            ClaimState::Won => self.put_enforced(&key, record),
+            ClaimState::Pending if claim.is_running => self.put_once(&key, Some(record)),
+            ClaimState::Pending | ClaimState::Unclaimed => {}
         }
     }
 
@@ -186,11 +209,12 @@ impl Fleet {
 
     /// Claims `skill` under an epoch above all that it is known to have had.
     pub(super) fn claim(&mut self, skill: &Arc<str>) {
+        let stored_epoch = self.stored_epochs.remove(skill);
         let known_epochs = [
             self.owners.get(skill).map(|owner| owner.epoch),
             self.record(skill).map(|record| record.epoch),
             self.claims.get(skill).map(|claim| claim.epoch),
-            self.stored_epochs.remove(skill),
+            stored_epoch,
         ];
         let highest = known_epochs.into_iter().flatten().max().unwrap_or(0);
         let epoch = next_epoch(highest, self.epoch);
@@ -198,19 +222,29 @@ impl Fleet {
         let claim = self.claims.entry(skill.clone()).or_default();
         claim.state = ClaimState::Pending;
         claim.epoch = epoch;
-        if self.was_last_owned_by_peer(skill) {
+        // An earlier run of this node may have ended before it started a skill that it was given.
+        let is_untaken =
+            |owner: &ObservedOwner| owner.is_transfer && stored_epoch < Some(owner.epoch);
+        if self.was_last_owned_by_peer(skill) || self.owners.get(skill).is_some_and(is_untaken) {
             self.inherited_skills.insert(skill.clone());
         }
         self.unconfirmed_skills.insert(skill.clone());
         self.status_bucket.clear_desired(&encode_key(skill));
-        self.write_ownership(skill, Some(self.membership.own.run_id), epoch);
+        if self.is_running(skill) && self.is_state_evicted(skill) {
+            self.request_own_state(skill);
+        } else {
+            self.write_ownership(skill, Some(self.membership.own.run_id), epoch);
+        }
     }
 
     /// Gives up a skill that has been stopped, and leaves its shared state for the next owner.
     pub(crate) fn release(&mut self, skill: &str) {
-        if let Some(claim) = self.drop_claim(skill)
-            && claim.state != ClaimState::Unclaimed
-        {
+        let Some(claim) = self.drop_claim(skill) else {
+            return;
+        };
+        self.note_unreplaced_record(skill, self.record(skill).as_ref());
+        let is_transferred = claim.state == ClaimState::Won && self.transfer(skill, claim.epoch);
+        if !is_transferred && claim.state != ClaimState::Unclaimed {
             self.write_ownership(skill, None, claim.epoch);
         }
     }
@@ -248,25 +282,33 @@ impl Fleet {
     }
 
     /// Writes a claim or, with no `run_id`, a release. Either carries the skill's state along.
-    fn write_ownership(&mut self, skill: &str, run_id: Option<u64>, epoch: u64) {
-        let state = match self.state_overrides.get(skill) {
-            Some(state) => Some(state.clone()),
-            None => self.shared_state::<Box<RawValue>>(skill),
-        };
+    pub(super) fn write_ownership(&mut self, skill: &str, run_id: Option<u64>, epoch: u64) {
         let record = OwnershipRecord {
             run_id,
             epoch,
-            state,
+            is_transfer: false,
+            state: self.state_to_carry(skill),
         };
-        self.put_once(&KeyKind::Ownership.key(skill), Some(record));
+        let body = encode_shared_value(&self.node, record);
+        self.put_encoded_once(&KeyKind::Ownership.key(skill), Some(body));
+    }
+
+    /// The state that goes into the next ownership record of `skill`.
+    pub(super) fn state_to_carry(&self, skill: &str) -> Option<&RawValue> {
+        match self.state_overrides.get(skill) {
+            Some(state) => Some(state),
+            None => self.shared_state(skill),
+        }
     }
 
     /// Takes in a change of a skill's ownership record, which is how a claim is won or lost.
+    /// `is_own_write` says that this node wrote it.
     pub(super) fn handle_ownership_record(
         &mut self,
         now: Timestamp,
         skill: &str,
         body: Option<&Bytes>,
+        is_own_write: bool,
     ) {
         let own_run = Some(self.membership.own.run_id);
         let owner = ObservedOwner::decode(body);
@@ -274,13 +316,18 @@ impl Fleet {
         // neither this run's nor a peer's.
         let is_ours = owner.as_ref().is_some_and(|owner| owner.run_id == own_run);
         let epoch = owner.as_ref().map_or(0, |owner| owner.epoch);
+        let is_transfer = owner.as_ref().is_some_and(|owner| owner.is_transfer);
+        let has_moved = self.owners.get(skill) != owner.as_ref();
         self.set_observed_owner(now, skill, owner);
         let is_peers = self.was_last_owned_by_peer(skill);
 
         match self.claims.get_mut(skill) {
             Some(claim) if claim.state == ClaimState::Pending && is_ours => {
                 let claimed_epoch = claim.epoch;
-                if epoch == claimed_epoch {
+                if is_transfer {
+                    // It crossed the pending claim, which may carry a better state.
+                    self.claim(&skill.into());
+                } else if epoch == claimed_epoch {
                     self.handle_accepted_claim(skill, epoch, body);
                 } else {
                     // An earlier claim of ours was restored to a lost bucket, and took the place of
@@ -291,16 +338,27 @@ impl Fleet {
             // Only a peer's claim under an epoch as high as ours deposes this node. An older one
             // was restored to a lost bucket, and the mirror writes over it.
             Some(claim) if claim.state == ClaimState::Won && (!is_peers || epoch < claim.epoch) => {
+                if self
+                    .fleet_bucket
+                    .enforced(&KeyKind::Ownership.key(skill))
+                    .is_none()
+                {
+                    self.request_own_state(skill);
+                }
                 return;
             }
             Some(_) if is_peers => self.lose_ownership(skill),
             Some(claim) if !is_ours => claim.state = ClaimState::Unclaimed,
+            None if is_ours && is_transfer => self.handle_transfer(now, skill, epoch, body),
             // A claim of ours came through after this node had given up on it, so it is released.
             None if is_ours => self.write_ownership(skill, None, epoch),
             _ => {}
         }
-        self.mark_group_dirty(skill);
-        if is_peers && !self.owns(skill) {
+        // Most changes are only of a peer's state, and a large group takes long to reconcile.
+        if has_moved || self.owning_peer(skill).is_none() {
+            self.mark_group_dirty(skill);
+        }
+        if is_peers && !is_own_write && !self.owns(skill) {
             self.pending_events
                 .push_back(FleetEvent::PeerState(skill.into()));
         }
@@ -315,14 +373,22 @@ impl Fleet {
         if is_contested && let Some(claim) = self.claims.get_mut(skill) {
             claim.contested_at = Some(now);
         }
-        match owner {
-            Some(owner) => self.owners.insert(skill.into(), owner),
-            None => self.owners.remove(skill),
+        let Some(owner) = owner else {
+            self.owners.remove(skill);
+            return;
         };
+        if *owner.node != *self.node && self.stored_epochs.get(skill) <= Some(&owner.epoch) {
+            self.stored_epochs.remove(skill);
+        }
+        let key = match self.groups.placements.get_key_value(skill) {
+            Some((known, _)) => known.clone(),
+            None => skill.into(),
+        };
+        self.owners.insert(key, owner);
     }
 
     /// The pending claim on `skill` has come back from the server as `body`.
-    fn handle_accepted_claim(&mut self, skill: &str, epoch: u64, body: Option<&Bytes>) {
+    pub(super) fn handle_accepted_claim(&mut self, skill: &str, epoch: u64, body: Option<&Bytes>) {
         // A node that refilled a lost bucket may have restored a status record that the claim did
         // not know of. The epoch has to be above that record's.
         if !self.owns(skill)

@@ -14,7 +14,7 @@ use super::membership::{MemberPhase, MemberRef};
 use super::messages::FleetEvent;
 use super::ownership::ClaimState;
 use super::shared_format::{KeyKind, decode_shared_value};
-use super::{Fleet, MembershipState, is_within};
+use super::{Fleet, MAX_BATCH_ITEMS, MembershipState, is_within};
 use crate::model::{Duration, Plan, Timestamp, next_epoch};
 use crate::wire::encode_key;
 
@@ -142,6 +142,9 @@ impl Fleet {
                 .any(|peer| peer.heartbeat.state_dir_id != state_dir_id);
             self.dirty_groups.extend(self.groups.members.keys());
             self.delete_orphaned_records(&[]);
+            self.have_members_changed = true;
+        }
+        if std::mem::take(&mut self.have_members_changed) {
             self.pending_events.push_back(FleetEvent::MembershipChanged);
         }
         let own_hash = stable_hash(&self.node);
@@ -161,7 +164,13 @@ impl Fleet {
                 RebalanceStep::Start => to_start.push(skill),
                 RebalanceStep::Claim => {
                     is_incoming = true;
-                    self.claim(&skill);
+                    let has_state =
+                        self.is_running(&skill) || self.state_overrides.contains_key(&skill);
+                    if has_state || !self.is_state_evicted(&skill) {
+                        self.claim(&skill);
+                    } else {
+                        self.request_state(skill);
+                    }
                 }
                 RebalanceStep::AwaitClaim => is_incoming = true,
                 RebalanceStep::StandBy { expects_handover } => {
@@ -230,7 +239,11 @@ impl Fleet {
 
     /// Whether this node has the highest rendezvous weight among the active nodes that have the
     /// skill in the same group. A node that is leaving keeps only what no active peer has.
-    fn is_desired_owner(&self, Placement { group, item }: Placement, own_hash: u64) -> bool {
+    pub(super) fn is_desired_owner(
+        &self,
+        Placement { group, item }: Placement,
+        own_hash: u64,
+    ) -> bool {
         let mut candidates = self
             .membership
             .active()
@@ -255,7 +268,16 @@ impl Fleet {
             .cloned()
             .collect();
         unowned.sort_unstable();
-        self.start_skills(unowned);
+        let (evicted, at_hand): (Vec<_>, Vec<_>) = unowned
+            .into_iter()
+            .partition(|skill| self.is_state_evicted(skill));
+        // They start together, so that no tool starts without its server.
+        if evicted.is_empty() {
+            self.start_skills(at_hand);
+        }
+        for skill in evicted {
+            self.request_state(skill);
+        }
     }
 
     fn start_skills(&mut self, skills: Vec<Arc<str>>) {
@@ -271,6 +293,7 @@ impl Fleet {
             }
             let epoch = claim.epoch;
             let is_inherited = self.inherited_skills.remove(&skill);
+            self.consider_eviction(&skill);
             self.delete_record_if_orphaned(&encode_key(&skill), &[]);
             self.pending_events.push_back(FleetEvent::Start {
                 skill,
@@ -282,11 +305,23 @@ impl Fleet {
 
     /// The skills that are to move to a peer now. The caller shares the state of each, stops it,
     /// and calls [`Fleet::release`]. A group stays here for as long as any of its skills `is_busy`.
+    ///
+    /// It gives about as many as one batch can write, so that the new owners start on those while
+    /// the next are prepared, and the rest are probed here until their turn.
     pub(crate) fn poll_handovers(&mut self, is_busy: impl Fn(&str) -> bool) -> Vec<Arc<str>> {
-        self.outgoing_groups
-            .extract_if(.., |_, skills| !skills.iter().any(|skill| is_busy(skill)))
-            .flat_map(|(_, skills)| skills)
-            .collect()
+        let mut idle_groups = self
+            .outgoing_groups
+            .extract_if(.., |_, skills| !skills.iter().any(|skill| is_busy(skill)));
+        let mut departures = Vec::new();
+        while self.handovers_since_batch < MAX_BATCH_ITEMS
+            && let Some((_, skills)) = idle_groups.next()
+        {
+            self.handovers_since_batch += skills.len();
+            departures.extend(skills);
+        }
+        // A skill that has waited for its turn may have been lost meanwhile.
+        departures.retain(|skill| self.claims.contains_key(skill));
+        departures
     }
 
     /// Whether this node has started its skills, and its peers have handed it its share or have had
@@ -307,11 +342,17 @@ impl Fleet {
         if self.membership.active().next().is_none() {
             return true;
         }
-        self.groups
-            .placements
-            .keys()
-            .filter(|skill| !self.claims.contains_key(*skill))
-            .filter_map(|skill| self.record(skill))
-            .all(|record| record.node != self.node)
+        self.unreplaced_records.iter().all(|skill| {
+            self.claims.contains_key(skill) || !self.groups.placements.contains_key(skill)
+        })
+    }
+
+    /// Gives back the room that a rebalance took in the tables of skills.
+    pub(super) fn shrink_tables(&mut self) {
+        self.claims.shrink_to(2 * self.claims.len());
+        self.stored_epochs.shrink_to_fit();
+        self.inherited_skills.shrink_to_fit();
+        self.unconfirmed_skills.shrink_to_fit();
+        self.unreplaced_records.shrink_to_fit();
     }
 }

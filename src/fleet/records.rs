@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::messages::{EventTopic, FleetEvent};
 use super::mirror::ValueChange;
+use super::packing::{pack_record, unpack_record};
 use super::shared_format::to_json;
 use super::{Fleet, MembershipState};
 use crate::engine::EngineEffect;
@@ -18,10 +19,10 @@ impl Fleet {
         match effect {
             EngineEffect::Status(record) => {
                 let body = to_json(record);
-                self.write_record(&record.skill, body.clone());
+                self.write_record(&record.skill, &body);
                 self.event_queue.push(EventTopic::Status, record, body);
             }
-            EngineEffect::Refresh(record) => self.write_record(&record.skill, to_json(record)),
+            EngineEffect::Refresh(record) => self.write_record(&record.skill, &to_json(record)),
             EngineEffect::Drift(drift) => {
                 self.event_queue
                     .push(EventTopic::Drift, &drift.record, to_json(drift));
@@ -39,9 +40,10 @@ impl Fleet {
         }
     }
 
-    fn write_record(&mut self, skill: &str, body: Bytes) {
+    fn write_record(&mut self, skill: &str, body: &Bytes) {
         if self.owns(skill) {
-            self.status_bucket.enforce(&encode_key(skill), body);
+            self.status_bucket
+                .enforce(&encode_key(skill), pack_record(body));
         }
     }
 
@@ -113,6 +115,7 @@ impl Fleet {
             return;
         };
         let record = self.record(&skill);
+        self.note_unreplaced_record(&skill, record.as_ref());
         // A newcomer reads the records before it knows that it has peers, so it must not skip
         // theirs.
         let is_from_peer = record
@@ -152,6 +155,16 @@ impl Fleet {
             None => self
                 .pending_events
                 .push_back(FleetEvent::RecordDeleted(skill)),
+        }
+    }
+
+    /// Notes whether routers still have `record` from this node, though it has no claim on `skill`.
+    pub(super) fn note_unreplaced_record(&mut self, skill: &str, record: Option<&Record>) {
+        let is_own = record.is_some_and(|record| record.node == self.node);
+        if is_own && self.is_sharing() && !self.claims.contains_key(skill) {
+            self.unreplaced_records.insert(skill.into());
+        } else {
+            self.unreplaced_records.remove(skill);
         }
     }
 
@@ -200,5 +213,5 @@ impl Fleet {
 }
 
 fn decode_record(body: Option<&Bytes>) -> Option<Record> {
-    serde_json::from_slice(body?).ok()
+    serde_json::from_slice(&unpack_record(body?)).ok()
 }

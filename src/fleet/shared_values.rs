@@ -20,6 +20,11 @@ impl Fleet {
     /// Writes a value once, unless another node writes the key first. `None` deletes it.
     pub(crate) fn put_once(&mut self, key: &str, data: Option<impl Serialize>) {
         let body = data.map(|data| encode_shared_value(&self.node, data));
+        self.put_encoded_once(key, body);
+    }
+
+    /// The same, for a value that has its wrapper.
+    pub(super) fn put_encoded_once(&mut self, key: &str, body: Option<Bytes>) {
         if !self.has_fleet_bucket() {
             return;
         }

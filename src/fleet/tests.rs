@@ -22,6 +22,10 @@ struct TestNode {
     session: FakeSession,
     /// The epoch of each skill that runs.
     running: BTreeMap<Arc<str>, u64>,
+    /// The skills whose states it has from before, and has not seen a peer's for since.
+    dormant: BTreeSet<Arc<str>>,
+    /// What it is reading from its database, which takes one step.
+    loading: Vec<Arc<str>>,
     paused_until: Timestamp,
     cut_off_until: Timestamp,
     /// Its name was taken, so its daemon has exited.
@@ -34,6 +38,10 @@ struct World {
     nodes: Vec<TestNode>,
     plans: Vec<Plan>,
     had_peers: bool,
+    /// Each node's stored states, by its name. A state is the time at which it was shared.
+    databases: HashMap<String, HashMap<Arc<str>, Timestamp>>,
+    /// How often a skill was started with no state to go on from.
+    starts_from_nothing: usize,
     rng: Xoshiro256PlusPlus,
 }
 
@@ -88,6 +96,8 @@ impl World {
             nodes: Vec::new(),
             plans: plans(skills),
             had_peers: false,
+            databases: HashMap::new(),
+            starts_from_nothing: 0,
             rng,
         };
         for index in 0..nodes {
@@ -97,6 +107,7 @@ impl World {
         }
         world.run(secs(8));
         world.had_peers = nodes > 1;
+        world.starts_from_nothing = 0;
         world
     }
 
@@ -115,10 +126,13 @@ impl World {
         if self.had_peers {
             fleet.handle_skills(self.plans.iter(), true);
         }
+        let database = self.databases.entry(name.into()).or_default();
         self.nodes.push(TestNode {
             fleet,
             session: FakeSession::default(),
             running: BTreeMap::new(),
+            dormant: database.keys().cloned().collect(),
+            loading: Vec::new(),
             paused_until: Timestamp::EPOCH,
             cut_off_until: Timestamp::EPOCH,
             is_refused: false,
@@ -143,6 +157,8 @@ impl World {
             fleet,
             session,
             running,
+            dormant,
+            loading,
             paused_until,
             cut_off_until,
             is_refused,
@@ -160,8 +176,21 @@ impl World {
         for event in session.incoming.drain(..) {
             fleet.handle_session_event(now, event);
         }
+        let database = self.databases.get_mut(&fleet.node).unwrap();
+        if !loading.is_empty() {
+            fleet.handle_stored_states(loading.drain(..).map(|skill| StoredSkillState {
+                state: database.get(&skill).copied(),
+                skill,
+            }));
+        }
         let mut changed = Vec::new();
         while let Some(event) = fleet.poll_event() {
+            if let FleetEvent::Start { skill, .. } = &event
+                && !dormant.remove(skill)
+                && fleet.shared_state::<Timestamp>(skill).is_none()
+            {
+                self.starts_from_nothing += 1;
+            }
             match event {
                 FleetEvent::Start { skill, epoch, .. }
                 | FleetEvent::ClaimConfirmed { skill, epoch } => {
@@ -180,7 +209,18 @@ impl World {
                     }));
                     fleet.handle_skills(self.plans.iter(), true);
                 }
-                FleetEvent::OwnershipLost(skill) => drop(running.remove(&skill)),
+                FleetEvent::OwnershipLost(skill) => {
+                    running.remove(&skill);
+                    dormant.insert(skill);
+                }
+                FleetEvent::PeerState(skill) => {
+                    if let Some(state) = fleet.shared_state(&skill) {
+                        dormant.remove(&skill);
+                        database.insert(skill, state);
+                    }
+                }
+                FleetEvent::StateNeeded(skill) => fleet.share_state(&skill, now),
+                FleetEvent::StoredStatesNeeded(skills) => *loading = skills,
                 FleetEvent::NameTaken => *is_refused = true,
                 _ => {}
             }
@@ -207,9 +247,12 @@ impl World {
             };
             fleet.handle_effect(&EngineEffect::Status(record));
             fleet.share_state(skill, now);
+            database.insert(skill.clone(), now);
         }
         for skill in fleet.poll_handovers(|_| false) {
-            running.remove(&skill);
+            if running.remove(&skill).is_some() {
+                fleet.share_state(&skill, now);
+            }
             fleet.release(&skill);
         }
         if let Some(batch) = fleet.poll_batch(now) {
@@ -307,6 +350,18 @@ impl World {
         senders.map(|node| &*node.fleet.node).collect()
     }
 
+    /// The ownership records that were written since the log had `start` entries, by key.
+    fn ownership_writes(&self, start: usize) -> BTreeMap<&str, Vec<Value>> {
+        let mut writes = BTreeMap::<_, Vec<_>>::new();
+        for entry in &self.server.log[start..] {
+            if entry.key.starts_with(KeyKind::Ownership.prefix()) {
+                let value = serde_json::from_slice(entry.body.as_ref().unwrap()).unwrap();
+                writes.entry(&*entry.key).or_default().push(value);
+            }
+        }
+        writes
+    }
+
     fn inflict_a_fault(&mut self, may_lose_store: bool) {
         let index = self.rng.random_range(0..self.nodes.len());
         let until = self.now + Duration::from_millis(self.rng.random_range(0..30_000));
@@ -353,6 +408,98 @@ fn shares_are_even_groups_stay_together_and_only_one_share_moves() {
     world.nodes[3].fleet.leave();
     world.run(secs(2));
     assert!(world.nodes[3].fleet.has_handed_over() && world.owners() == before);
+}
+
+#[test]
+fn a_skill_moves_in_one_write_unless_its_next_owner_takes_no_transfers() {
+    let mut world = World::new(8, 3, 60);
+    world.nodes[2].fleet.membership.own.epoch = None;
+    world.run(secs(3));
+    let (before, start) = (world.owners(), world.server.log.len());
+    world.nodes[0].fleet.leave();
+    world.run(secs(3));
+
+    let (after, writes) = (world.owners(), world.ownership_writes(start));
+    let mut successors = BTreeSet::new();
+    for (skill, _) in before.iter().filter(|(_, owner)| *owner == "n0") {
+        let writes = &writes[&*KeyKind::Ownership.key(skill)];
+        let is_released = writes.iter().any(|write| write["data"]["run"].is_null());
+        assert_eq!(is_released, after[skill] == "n2", "{writes:?}");
+        successors.insert(&*after[skill]);
+    }
+    assert_eq!(successors, ["n1", "n2"].into());
+    assert!(world.nodes[0].fleet.has_handed_over() && world.starts_from_nothing == 0);
+}
+
+#[test]
+fn a_node_that_does_not_want_a_transfer_lets_the_skill_go_on() {
+    let mut world = World::new(9, 3, 60);
+    world.nodes[0].fleet.leave();
+    world.nodes[1].fleet.leave();
+    world.run(secs(5));
+    assert!(world.owners().values().all(|owner| owner == "n2"));
+    assert_eq!(world.starts_from_nothing, 0);
+}
+
+#[test]
+fn a_better_state_is_not_lost_to_a_transfer_that_crosses_its_claim() {
+    let mut world = World::new(12, 2, 10);
+    let owners = world.owners();
+    let skill = owners.iter().find(|(_, owner)| *owner == "n0").unwrap().0;
+    let start = world.server.log.len();
+    world.nodes[0].fleet.share_state(skill, world.now);
+    world.nodes[0].fleet.release(skill);
+    world.nodes[0].running.remove(&**skill);
+    let transfer = world.nodes[0].fleet.poll_batch(world.now).unwrap();
+    let better = Timestamp::EPOCH;
+    world.nodes[1]
+        .fleet
+        .override_state(skill.as_str().into(), better);
+    while world.nodes[1].fleet.poll_event().is_some() {}
+
+    let sender = &mut world.nodes[0].session;
+    sender.send(transfer);
+    sender.deliver_writes(world.now, "n0", &mut world.server);
+    world.run(secs(3));
+    let writes = &world.ownership_writes(start)[&*KeyKind::Ownership.key(skill)];
+    assert_eq!(writes[0]["data"]["is_transfer"], true);
+    assert_eq!(writes[1]["data"]["saved"], json!(better));
+}
+
+#[test]
+fn no_state_stays_in_memory_and_each_comes_back_from_the_bucket_or_the_database() {
+    for loses_store in [false, true] {
+        let mut world = World::new(10, 3, 60);
+        world.run(STEP * 3);
+        for node in &world.nodes {
+            let is_held = |plan: &&Plan| !node.fleet.is_state_evicted(&plan.id);
+            // Those that were shared at the last tick may be on their way.
+            assert!(world.plans.iter().filter(is_held).count() < 10);
+        }
+
+        world.nodes.pop();
+        if loses_store {
+            world.lose_store();
+        } else {
+            world.databases.values_mut().for_each(HashMap::clear);
+        }
+        world.run(secs(20));
+        assert_eq!((world.owners().len(), world.starts_from_nothing), (65, 0));
+    }
+}
+
+#[test]
+fn a_node_that_is_cut_off_before_it_has_read_a_state_takes_it_from_its_database() {
+    let mut world = World::new(11, 2, 10);
+    world.nodes.pop();
+    while world.nodes[0].fleet.eviction.keys_to_read.is_empty() {
+        world.now += STEP;
+        world.step(0, world.now == world.now.floor_to(secs(1)));
+    }
+    world.cut_off_all(world.now + secs(60));
+    world.run(secs(25));
+    assert_eq!(world.nodes[0].running.len(), world.plans.len());
+    assert_eq!(world.starts_from_nothing, 0);
 }
 
 #[test]
@@ -498,6 +645,7 @@ fn check_faults(seed: u64, may_lose_store: bool) {
     }
     assert_eq!(world.owners(), before);
     assert_eq!(world.senders("s0").len(), 1);
+    assert_eq!(world.starts_from_nothing, 0);
 }
 
 /// In these seeds a claim crosses its last owner's return, or an old record or claim is restored

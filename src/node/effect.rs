@@ -43,6 +43,8 @@ pub(crate) enum NodeEffect {
     FlushStore,
     /// Read the history once all earlier writes are in it, and call `Node::handle_downtime`.
     ReadDowntime(DowntimeQuery),
+    /// Read these skills' snapshots, and call `Node::handle_stored_snapshots` whatever happens.
+    ReadSnapshots(Vec<Arc<str>>),
 
     /// Write this to NATS, and pass the outcome to `Node::handle_nats`.
     Publish(WriteBatch),

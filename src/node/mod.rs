@@ -54,7 +54,7 @@ pub(crate) use queries::{SkillDetails, SkillFact, SkillListItem};
 pub(crate) use reload::NodeConfig;
 pub(crate) use reports::{ReportBatch, RouterCallStats};
 pub(crate) use routing::{ReroutesBySkill, RoutingReview, SearchCatalog};
-pub(crate) use storage::{ProbeRow, SavedState, SkillSnapshot, StoreWrite};
+pub(crate) use storage::{ProbeRow, RawSnapshot, SavedState, SkillSnapshot, StoreWrite};
 pub(crate) use timing::TICK_INTERVAL;
 use timing::{StallDetector, Uptime};
 

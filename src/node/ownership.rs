@@ -6,11 +6,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
-
-use super::{Node, NodeEffect, SkillSnapshot, StoreWrite};
+use super::{Node, NodeEffect, RawSnapshot, SkillSnapshot, StoreWrite};
 use crate::engine::{Engine, EngineEffect, SkillState, StateOrigin};
-use crate::fleet::{Fleet, FleetEvent, FleetStart, RunningSkill, SessionEvent};
+use crate::fleet::{Fleet, FleetEvent, FleetStart, RunningSkill, SessionEvent, StoredSkillState};
 use crate::model::{Cadence, Duration, Plan, PlanRole, Timestamp};
 
 /// Announcing the skills takes about a microsecond each. Waiting a millisecond for every so many
@@ -23,6 +21,8 @@ pub(super) struct Ownership {
     /// The catalog has changed since the fleet was last told of its skills.
     is_announcement_due: bool,
     announced_at: Timestamp,
+    /// How many of the announced skills are probed in random batches, on whichever node.
+    sampled_count: usize,
     is_name_taken: bool,
     /// Workflows whose failed cleanup may not have reached NATS.
     unpublished_failed_cleanups: HashSet<Arc<str>>,
@@ -54,6 +54,11 @@ impl Ownership {
         self.unpublished_failed_cleanups.insert(workflow);
     }
 
+    /// Whether this node's own state of a skill should replace the one that a peer has shared.
+    fn prefers_own(&self, now: Timestamp, id: &str, own: &SkillState, theirs: &SkillState) -> bool {
+        own.predates(theirs, now) || self.unpublished_failed_cleanups.contains(id)
+    }
+
     fn should_announce(&self, now: Timestamp, skill_count: usize) -> bool {
         let pause = Duration::from_millis((skill_count / SKILLS_ANNOUNCED_PER_MS) as i64);
         self.is_announcement_due && !(self.announced_at..self.announced_at + pause).contains(&now)
@@ -71,6 +76,14 @@ impl Node {
         for event in events {
             self.fleet.handle_session_event(now, event);
         }
+    }
+
+    /// Takes in the answer to [`NodeEffect::ReadSnapshots`].
+    pub(crate) fn handle_stored_snapshots(
+        &mut self,
+        snapshots: Vec<StoredSkillState<RawSnapshot>>,
+    ) {
+        self.fleet.handle_stored_states(snapshots);
     }
 
     /// The driver has ended the NATS session, in order to start another.
@@ -125,6 +138,10 @@ impl Node {
                 settings.alerts.smtp.is_some() || !settings.alerts.webhooks.is_empty();
             let can_alert = has_channel && settings.require("alerts").is_ok();
             let plans = self.catalog.shared_plans().map(Arc::as_ref);
+            self.ownership.sampled_count = plans
+                .clone()
+                .filter(|plan| plan.cadence == Cadence::Sampled && plan.hold.is_none())
+                .count();
             self.fleet.handle_skills(plans, can_alert);
         }
     }
@@ -160,6 +177,11 @@ impl Node {
             .poll_handovers(|skill| self.engine.is_busy(skill));
         for skill in &departures {
             self.save_skill(skill);
+            if let Some(plan) = self.catalog.plan(skill)
+                && let Some(state) = self.engine.state(skill)
+            {
+                self.engine.handle_peer_state(plan.clone(), state.clone());
+            }
             self.stop_running(now, skill);
             self.catalog.remove_learned(skill);
             self.fleet.release(skill);
@@ -178,6 +200,10 @@ impl Node {
         match event {
             FleetEvent::RunAll => self.assign_all(&mut changes.assignments),
             FleetEvent::RecordsNeeded => republish_records(now, &self.engine, &mut self.fleet),
+            FleetEvent::StateNeeded(skill) => self.save_skill(&skill),
+            FleetEvent::StoredStatesNeeded(skills) => {
+                self.effects.push(NodeEffect::ReadSnapshots(skills))
+            }
             FleetEvent::PeerFound { was_solo } => {
                 self.start_running(now, std::mem::take(&mut changes.assignments));
                 self.process_engine_effects(now);
@@ -262,6 +288,7 @@ impl Node {
             .collect();
         for plan in &plans {
             self.engine.handle_release(&plan.id);
+            self.engine.forget_peer_state(&plan.id);
         }
         // The engine asks in the order of `plans`, so one pass over the assignments finds them all.
         let mut remaining = assignments.iter();
@@ -271,9 +298,17 @@ impl Node {
             if (assignment.is_inherited || state.is_none())
                 && let Some(snapshot) = self.fleet.shared_state::<SkillSnapshot>(id)
             {
-                state = Some(snapshot.state);
-                self.catalog
-                    .set_learned(assignment.skill.clone(), snapshot.learned);
+                // A transfer may be the first that this node sees of the last owner's state.
+                state = match state {
+                    Some(own) if self.ownership.prefers_own(now, id, &own, &snapshot.state) => {
+                        Some(own.replacing(&snapshot.state))
+                    }
+                    _ => {
+                        self.catalog
+                            .set_learned(assignment.skill.clone(), snapshot.learned);
+                        Some(snapshot.state)
+                    }
+                };
             }
             let origin = if assignment.is_inherited {
                 StateOrigin::Inherited
@@ -317,40 +352,36 @@ impl Node {
     /// The `sampling` rate is for the whole fleet, so the engine must know how many of the sampled
     /// skills other nodes run.
     fn count_sampled_elsewhere(&mut self) {
-        if self.catalog.settings().sampling.is_none() {
-            return;
-        }
         let count = self
-            .catalog
-            .shared_plans()
-            .filter(|plan| plan.cadence == Cadence::Sampled && plan.hold.is_none())
-            .filter(|plan| !self.fleet.is_running(&plan.id))
-            .count();
+            .ownership
+            .sampled_count
+            .saturating_sub(self.engine.sampled_count());
         self.engine.handle_sampled_elsewhere(count);
     }
 
     /// Stores the snapshot that another node published, so that none is lost if NATS loses its
     /// data. If this node has a better one, it puts that forward in its place.
     fn store_peer_snapshot(&mut self, now: Timestamp, id: Arc<str>) {
-        type RawSnapshot = SkillSnapshot<Box<RawValue>, Box<RawValue>>;
-        if !self.catalog.contains(&id) {
+        let Some(plan) = self.catalog.plan(&id).cloned() else {
             return;
-        }
+        };
         let Some(snapshot) = self.fleet.shared_state::<RawSnapshot>(&id) else {
             return;
         };
         let own_state = self.dormant_states.remove(&*id);
-        let own_learned = self.catalog.remove_learned(&id).unwrap_or_default();
-        if let Some(own) = own_state
-            && let Ok(theirs) = serde_json::from_str(snapshot.state.get())
-            && (own.predates(&theirs, now)
-                || self.ownership.unpublished_failed_cleanups.contains(&id))
-        {
-            let better = SkillSnapshot {
-                state: own.replacing(&theirs),
-                learned: own_learned.lock().without_secrets(self.catalog.redactor()),
-            };
-            return self.fleet.override_state(id, better);
+        let own_learned = self.catalog.remove_learned(&id);
+        if let Ok(theirs) = serde_json::from_str(snapshot.state.get()) {
+            if let Some(own) = own_state
+                && self.ownership.prefers_own(now, &id, &own, &theirs)
+            {
+                let learned = own_learned.unwrap_or_default();
+                let better = SkillSnapshot {
+                    state: own.replacing(&theirs),
+                    learned: learned.lock().without_secrets(self.catalog.redactor()),
+                };
+                return self.fleet.override_state(id, better);
+            }
+            self.engine.handle_peer_state(plan, theirs);
         }
         // A snapshot from a daemon of database format 1 holds values of replies, which must not be
         // stored. It stays in NATS until the skill's owner next writes there.

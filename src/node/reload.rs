@@ -140,6 +140,7 @@ impl Node {
         }
         self.probes.forget(&id, &mut self.effects);
         self.effects.push(NodeEffect::RejectReports(id.clone()));
+        self.engine.forget_peer_state(&id);
         self.problems.set(&id, None);
         self.effects.store(StoreWrite::ForgetSkill(id));
     }

@@ -23,7 +23,7 @@ pub(crate) enum StoreWrite {
     /// The snapshot of a skill that runs here.
     Skill(Arc<str>, Box<SkillSnapshot>),
     /// The snapshot of a skill that another node runs, as the JSON that it published.
-    PeerSkill(Arc<str>, Box<SkillSnapshot<Box<RawValue>, Box<RawValue>>>),
+    PeerSkill(Arc<str>, Box<RawSnapshot>),
     /// Drops the snapshot of a skill that is gone. Its history stays.
     ForgetSkill(Arc<str>),
     /// A source's last good list, or `None` when the source is gone.
@@ -68,6 +68,9 @@ pub(crate) struct SkillSnapshot<S = SkillState, L = LearnedState> {
     pub state: S,
     pub learned: L,
 }
+
+/// A snapshot as the JSON that some node has published.
+pub(crate) type RawSnapshot = SkillSnapshot<Box<RawValue>, Box<RawValue>>;
 
 /// One probe in the history.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

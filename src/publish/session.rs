@@ -5,6 +5,7 @@
 //! This file does not look into the values.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -217,7 +218,9 @@ impl JetStreamSession {
             KvBucket::Fleet => self.names.fleet_bucket(),
         };
         let mut watch = BucketWatch::watch(jetstream, name).await?;
-        while !watch.caught_up {
+        // The server's count of what is left may never come down to zero while keys are being
+        // overwritten. Such a key follows in the watch, before this node's first heartbeat does.
+        while !watch.caught_up && !watch.has_reached_last_audit() {
             let entry = timeout(REQUEST_TIMEOUT, watch.next()).await??;
             self.report_watched(bucket, entry).await;
         }
@@ -282,6 +285,11 @@ impl JetStreamSession {
             }
             self.write_keys(jetstream, stores, batch.writes, solo)
                 .await?;
+            let mut reads = Vec::new();
+            for key in batch.reads {
+                reads.push(read_entry(stores, KvBucket::Fleet, key));
+            }
+            self.report_reads(reads).await?;
             self.publish_events(jetstream, &batch.events).await?;
             if let Some(heartbeat) = batch.heartbeat {
                 self.write_router_heartbeat(jetstream, heartbeat).await?;
@@ -307,25 +315,37 @@ impl JetStreamSession {
                 .expected_last_subject_sequence(write.expected_revision);
             acks.push(send(jetstream, self.write_subject(subject), message).await?);
         }
+        let mut refused = Vec::new();
         for (ack, write) in acks.into_iter().zip(writes) {
-            let entry = match ack.await {
+            match ack.await {
                 Ok(ack) => {
                     if write.bucket == KvBucket::Status {
                         solo.status_writes.fetch_add(1, Ordering::Relaxed);
                     }
-                    BucketEntry {
+                    self.report(SessionEvent::Entry(BucketEntry {
                         bucket: write.bucket,
                         key: write.key,
                         revision: ack.sequence,
                         body: write.body,
                         stored_at: None,
-                    }
+                    }))
+                    .await;
                 }
                 Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
-                    read_conflicting_entry(&stores[write.bucket as usize], write).await?
+                    refused.push(read_conflicting_entry(stores, write));
                 }
                 Err(error) => return Err(error.into()),
-            };
+            }
+        }
+        self.report_reads(refused).await
+    }
+
+    /// Makes the reads side by side, and reports the entries.
+    async fn report_reads(
+        &self,
+        reads: Vec<impl Future<Output = Result<BucketEntry>>>,
+    ) -> Result<()> {
+        for entry in try_join_all(reads).await? {
             self.report(SessionEvent::Entry(entry)).await;
         }
         Ok(())
@@ -420,21 +440,27 @@ async fn send(
     Ok(timeout(REQUEST_TIMEOUT, jetstream.send_publish(subject, message)).await??)
 }
 
-/// Reads the entry because of which `write` was refused. It asks the stream's leader, as a replica
-/// may not have the entry yet.
-async fn read_conflicting_entry(store: &kv::Store, write: CasWrite) -> Result<BucketEntry> {
-    let subject = format!("{}{}", store.prefix, write.key);
+/// Reads the entry because of which `write` was refused.
+async fn read_conflicting_entry(stores: &[kv::Store], write: CasWrite) -> Result<BucketEntry> {
+    let entry = read_entry(stores, write.bucket, write.key).await?;
+    if entry.revision <= write.expected_revision {
+        return Err("the bucket was replaced".into());
+    }
+    Ok(entry)
+}
+
+/// Reads a key's entry. It asks the stream's leader, as a replica may not have the entry yet.
+async fn read_entry(stores: &[kv::Store], bucket: KvBucket, key: Arc<str>) -> Result<BucketEntry> {
+    let store = &stores[bucket as usize];
+    let subject = format!("{}{key}", store.prefix);
     let last = store
         .stream
         .get_last_raw_message_by_subject(&subject)
         .await?;
-    if last.sequence <= write.expected_revision {
-        return Err("the bucket was replaced".into());
-    }
     let is_deleted = last.headers.get(KV_OPERATION_HEADER).is_some();
     Ok(BucketEntry {
-        bucket: write.bucket,
-        key: write.key,
+        bucket,
+        key,
         revision: last.sequence,
         body: if is_deleted { None } else { Some(last.payload) },
         stored_at: None,

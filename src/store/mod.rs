@@ -12,6 +12,7 @@ mod recovery;
 mod retention;
 mod schema;
 mod scrub;
+mod snapshots;
 mod summary;
 mod time;
 mod write;

@@ -224,3 +224,23 @@ async fn calls_are_counted_once_when_a_node_is_renamed() {
     project.start().await.until_it_says("is used up").await;
     assert_eq!(http.seen("s").len(), 40);
 }
+
+#[tokio::test]
+async fn baselines_outlive_their_node_and_the_buckets_together() {
+    let (http, mut nats) = (Http::start().await, Nats::started().await);
+    let skills = numbered(&http, "s", 8, &json!({}));
+    let projects = ["a", "b"].map(|name| node(name, &skills, json!({"nats": {"url": nats.url()}})));
+    let (mut daemons, router) = (start_all(&projects).await, router_on(&nats).await);
+    let first = until_shared(&router, 8, &Vec::from_iter(&daemons)).await;
+    let skill = one_of(&first, "b", "");
+    http.until_called_again(&skill, 12).await;
+
+    // The survivor has the baseline only in its database.
+    daemons[1].end(Signal::KILL).await;
+    nats.stop().await;
+    nats.lose_store();
+    http.answer(&skill, 200, json!({"ok": "yes"}));
+    nats.start().await;
+    let drifted = daemons[0].until_is(&skill, "degraded drift").await;
+    assert_eq!(drifted["node"], "a");
+}

@@ -54,6 +54,10 @@ impl Sampler {
         self.members.remove(&key);
     }
 
+    pub(crate) fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     /// The time between two batches, or zero while sampling is off.
     pub(crate) fn period(&self) -> Duration {
         self.settings

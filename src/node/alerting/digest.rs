@@ -86,7 +86,7 @@ impl Alerting {
             if is_noteworthy(&record, due.period.start)
                 && fleet.alert_sender(&record.skill) == AlertSender::ThisNode
             {
-                items.push(digest_item(now, record, skills, fleet));
+                items.push(digest_item(now, record, skills));
             }
         }
         effects.push(NodeEffect::ReadDowntime(DowntimeQuery {
@@ -147,14 +147,9 @@ fn is_noteworthy(record: &Record, since: Timestamp) -> bool {
         || Timestamp::from(record.since) >= since
 }
 
-fn digest_item(
-    now: Timestamp,
-    record: Record,
-    skills: SkillView,
-    fleet: &Fleet,
-) -> NotificationItem {
+fn digest_item(now: Timestamp, record: Record, skills: SkillView) -> NotificationItem {
     let mut item = NotificationItem {
-        profile: skills.profile(now, &record.skill, fleet),
+        profile: skills.profile(now, &record.skill),
         skill: record.skill,
         concerns: record.watch_list,
         ..NotificationItem::default()

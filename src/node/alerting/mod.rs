@@ -153,7 +153,7 @@ impl Alerting {
             self.policy
                 .handle_gap(gap.start.max(peers_ran_until)..gap.end);
         }
-        let mut notifications = self.poll_policy(now, skills, fleet);
+        let mut notifications = self.poll_policy(now, skills);
         for notification in &mut notifications {
             for item in notification
                 .items
@@ -170,18 +170,13 @@ impl Alerting {
     }
 
     /// The notifications that are due, and the digest if its history has been read.
-    fn poll_policy(
-        &mut self,
-        now: Timestamp,
-        skills: SkillView,
-        fleet: &Fleet,
-    ) -> Vec<Notification> {
+    fn poll_policy(&mut self, now: Timestamp, skills: SkillView) -> Vec<Notification> {
         let routing = self.routing(skills);
         let pause =
             Duration::from_millis((self.policy.tracked_count() / ALERTS_POLLED_PER_MS) as i64);
         let mut notifications = Vec::new();
         if !(self.next_poll - pause..self.next_poll).contains(&now) {
-            let profile_of = |skill: &str| skills.profile(now, skill, fleet);
+            let profile_of = |skill: &str| skills.profile(now, skill);
             notifications = self.policy.poll_notifications(now, &routing, &profile_of);
             self.next_poll = now + pause;
         }

@@ -1,19 +1,14 @@
 //! Describes a skill to the alert policy: its labels for routing, and its latest probes.
 //!
-//! It only reads the catalog, the engine and the fleet, and does not know who is notified.
-
-use serde::de::IgnoredAny;
+//! It only reads the catalog and the engine, and does not know who is notified.
 
 use crate::alert::{NotificationItem, ProbeMark, SkillProfile};
 use crate::check::Redactor;
-use crate::engine::{Engine, RecentProbes, SkillState};
-use crate::fleet::Fleet;
+use crate::engine::{Engine, MAX_RECENT_PROBES, RecentProbes};
 use crate::model::{Duration, Timestamp};
-use crate::node::SkillSnapshot;
 use crate::node::catalog::{Catalog, CatalogEntry};
 use crate::registry::{MAX_LABEL_CHARS, call_target, server_of};
 
-const MAX_PROBES_SHOWN: usize = 20;
 /// How long a skill must stay well before a new fault counts as unrelated to its last. It is
 /// shorter for a skill that is probed more often than once a minute.
 const STEADY_PERIOD: Duration = Duration::from_mins(30);
@@ -30,19 +25,14 @@ impl<'a> SkillView<'a> {
         Self { catalog, engine }
     }
 
-    /// The whole profile. If another node runs the skill, the probes come from its snapshot.
-    pub(super) fn profile(self, now: Timestamp, id: &str, fleet: &Fleet) -> SkillProfile {
+    /// The whole profile. If another node runs the skill, the probes come from its last snapshot.
+    pub(super) fn profile(self, now: Timestamp, id: &str) -> SkillProfile {
         let from_peer = || {
             let plan = self.catalog.plan(id)?.clone();
-            let snapshot = fleet.shared_state::<SkillSnapshot<SkillState, IgnoredAny>>(id);
-            let state = snapshot.map(|snapshot| snapshot.state).unwrap_or_default();
-            Some(
-                self.engine
-                    .recent_probes_from_state(now, plan, state, MAX_PROBES_SHOWN),
-            )
+            Some(self.engine.recent_peer_probes(now, plan))
         };
         let mut profile = definition_profile(self.catalog, id);
-        let recent = self.engine.recent_probes(now, id, MAX_PROBES_SHOWN);
+        let recent = self.engine.recent_probes(now, id, MAX_RECENT_PROBES);
         if let Some(RecentProbes {
             scale,
             samples,
