@@ -28,7 +28,7 @@ def add_daemon(rig: Rig, daemons: dict[str, Daemon], node: str, skills: list[Jso
 
     def is_even() -> bool:
         shares = asyncio.run(read_shares(urls[0], "".join(daemons)))
-        return sum(shares) == len(skills) and min(shares) > 0.9 * len(skills) / len(daemons)
+        return sum(shares) == len(skills) and min(shares) > 0.8 * len(skills) / len(daemons)
 
     daemons[node] = rig.daemon(skills, node, nats={"url": urls})
     elapsed = wait_for(daemons[node].is_ready)

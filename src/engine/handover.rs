@@ -19,7 +19,7 @@ const POSTPONEMENT: Duration = Duration::from_secs(1);
 pub const MAX_RECENT_PROBES: usize = 20;
 
 /// What is kept of the state of a skill that another daemon watches.
-pub(super) struct ProbeSummary {
+pub(super) struct PeerProbes {
     /// When each of the latest probes began, in milliseconds, and negated if it failed.
     probes: Box<[i64]>,
     is_unprobed: bool,
@@ -34,7 +34,7 @@ impl Engine {
             let sign = if sample.latency_ms.is_some() { 1 } else { -1 };
             probes.push(sign * sample.started.as_millis());
         }
-        let summary = ProbeSummary {
+        let summary = PeerProbes {
             probes: probes.as_slice().into(),
             is_unprobed: entry.is_unprobed(),
         };

@@ -51,7 +51,7 @@ pub use self::contracts::ContractDrift;
 pub use self::detectors::ProbeSample;
 use self::entry::SkillEntry;
 pub use self::handover::MAX_RECENT_PROBES;
-use self::handover::ProbeSummary;
+use self::handover::PeerProbes;
 use self::plans::SkillIndex;
 pub use self::publishing::EngineEffect;
 pub use self::releases::RoutingCheck;
@@ -122,7 +122,7 @@ pub struct Engine {
     usage_clock: UsageClock,
     stalls: Stalls,
     /// What alerts show of the skills that other daemons watch.
-    peer_probes: HashMap<Arc<str>, ProbeSummary>,
+    peer_probes: HashMap<Arc<str>, PeerProbes>,
 }
 
 impl Engine {

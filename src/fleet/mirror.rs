@@ -259,7 +259,8 @@ impl BucketMirror {
         }
     }
 
-    /// Frees the memory of an enforced value that has been written. It then reads as empty.
+    /// Frees the memory of an enforced value that has been written. Unlike with [`Self::evict`], it
+    /// still counts as enforced, and reads as empty.
     pub(crate) fn evict_value(&mut self, key: &str) {
         if let Some(state) = self.keys.get_mut(key)
             && matches!(state.desired, DesiredState::Enforced(_))

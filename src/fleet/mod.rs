@@ -33,8 +33,8 @@
 //! A skill that changes data is called only by a node that has both the claim and a lease. Other
 //! skills do no harm when two nodes probe them, so a node that is cut off goes on with those.
 //!
-//! Of a skill that runs elsewhere, a node holds only the owner and the record in memory (`packing`).
-//! It reads the state back when it takes the skill over (`eviction`).
+//! Of a skill that runs elsewhere, a node holds only the owner and the record (`packing`). It
+//! reads the state back when it takes the skill over (`eviction`).
 //!
 //! A node that has never had a peer is *solo*: it runs every skill and claims none. On its private
 //! NATS server there can be no peer, and there is no fleet bucket either.

@@ -9,6 +9,7 @@
 mod health;
 mod missing;
 mod private_server;
+mod reads;
 mod session;
 mod storage;
 mod streams;

@@ -5,7 +5,6 @@
 //! This file does not look into the values.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::health::NatsLink;
+use super::reads::{KV_OPERATION_HEADER, read_conflicting_entry, read_entry};
 use super::storage::limit_advice;
 use super::streams::RequiredStreams;
 use crate::client::bucket::{AUDIT_PERIOD, BucketWatch, RETRY_WAIT, next_connect, was_replaced};
@@ -30,8 +30,6 @@ use crate::model::Timestamp;
 use crate::wire::Names;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The header that marks a message in a bucket as the deletion of its key.
-const KV_OPERATION_HEADER: &str = "KV-Operation";
 
 type Result<T> = std::result::Result<T, async_nats::Error>;
 
@@ -438,31 +436,4 @@ async fn send(
     message: PublishMessage,
 ) -> Result<PublishAckFuture> {
     Ok(timeout(REQUEST_TIMEOUT, jetstream.send_publish(subject, message)).await??)
-}
-
-/// Reads the entry because of which `write` was refused.
-async fn read_conflicting_entry(stores: &[kv::Store], write: CasWrite) -> Result<BucketEntry> {
-    let entry = read_entry(stores, write.bucket, write.key).await?;
-    if entry.revision <= write.expected_revision {
-        return Err("the bucket was replaced".into());
-    }
-    Ok(entry)
-}
-
-/// Reads a key's entry. It asks the stream's leader, as a replica may not have the entry yet.
-async fn read_entry(stores: &[kv::Store], bucket: KvBucket, key: Arc<str>) -> Result<BucketEntry> {
-    let store = &stores[bucket as usize];
-    let subject = format!("{}{key}", store.prefix);
-    let last = store
-        .stream
-        .get_last_raw_message_by_subject(&subject)
-        .await?;
-    let is_deleted = last.headers.get(KV_OPERATION_HEADER).is_some();
-    Ok(BucketEntry {
-        bucket,
-        key,
-        revision: last.sequence,
-        body: if is_deleted { None } else { Some(last.payload) },
-        stored_at: None,
-    })
 }
