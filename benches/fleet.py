@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import nats
 from nats.aio.msg import Msg
@@ -100,9 +101,14 @@ def measure(count: int) -> None:
         row(count, round(probes / count, 2), cores[0], memories[0], cores[1], memories[1], joins[2], stopped, killed)
 
 
+def heap_mib(daemon: Daemon) -> float:
+    """Leaves out the program's own pages, of which each daemon's part falls as more share them."""
+    return int(Path(f"/proc/{daemon.process.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+
 def add_daemons(count: int) -> None:
     """Grows one fleet, and works out what a skill costs its owner and what it costs every daemon."""
-    row("daemons", "skills of each", "MiB of the first", "of the newest", "on average")
+    row("daemons", "skills of each", "heap of the first, MiB", "of the newest", "on average")
     with new_rig() as rig:
         skills, (_, urls) = http_skills(rig.serve_skills(), count), rig.nats()
         daemons: dict[str, Daemon] = {}
@@ -114,11 +120,11 @@ def add_daemons(count: int) -> None:
                 continue
             # The first learns the baselines, which then move with the skills.
             time.sleep(INTERVAL_S if size == 1 else 10)
-            memories = [use_of(daemon.process.pid).memory_mib for daemon in daemons.values()]
+            memories = [heap_mib(daemon) for daemon in daemons.values()]
             newest[size] = memories[-1]
             row(size, count // size, memories[0], memories[-1], sum(memories) / size)
         own_kib = (newest[2] - newest[6]) * 1024 / (count / 2 - count / 6)
-        row("KiB for each skill of the fleet, with the program", "and for each of its own")
+        row("KiB for each skill of the fleet", "and for each of its own")
         row(newest[6] * 1024 / count - own_kib / 6, own_kib)
 
 
