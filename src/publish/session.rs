@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::health::NatsLink;
+use super::reads::{KV_OPERATION_HEADER, read_conflicting_entry, read_entry};
 use super::storage::limit_advice;
 use super::streams::RequiredStreams;
 use crate::client::bucket::{AUDIT_PERIOD, BucketWatch, RETRY_WAIT, next_connect, was_replaced};
@@ -29,8 +30,6 @@ use crate::model::Timestamp;
 use crate::wire::Names;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The header that marks a message in a bucket as the deletion of its key.
-const KV_OPERATION_HEADER: &str = "KV-Operation";
 
 type Result<T> = std::result::Result<T, async_nats::Error>;
 
@@ -217,7 +216,9 @@ impl JetStreamSession {
             KvBucket::Fleet => self.names.fleet_bucket(),
         };
         let mut watch = BucketWatch::watch(jetstream, name).await?;
-        while !watch.caught_up {
+        // The server's count of what is left may never come down to zero while keys are being
+        // overwritten. Such a key follows in the watch, before this node's first heartbeat does.
+        while !watch.caught_up && !watch.has_reached_last_audit() {
             let entry = timeout(REQUEST_TIMEOUT, watch.next()).await??;
             self.report_watched(bucket, entry).await;
         }
@@ -282,6 +283,11 @@ impl JetStreamSession {
             }
             self.write_keys(jetstream, stores, batch.writes, solo)
                 .await?;
+            let mut reads = Vec::new();
+            for key in batch.reads {
+                reads.push(read_entry(stores, KvBucket::Fleet, key));
+            }
+            self.report_reads(reads).await?;
             self.publish_events(jetstream, &batch.events).await?;
             if let Some(heartbeat) = batch.heartbeat {
                 self.write_router_heartbeat(jetstream, heartbeat).await?;
@@ -307,25 +313,37 @@ impl JetStreamSession {
                 .expected_last_subject_sequence(write.expected_revision);
             acks.push(send(jetstream, self.write_subject(subject), message).await?);
         }
+        let mut refused = Vec::new();
         for (ack, write) in acks.into_iter().zip(writes) {
-            let entry = match ack.await {
+            match ack.await {
                 Ok(ack) => {
                     if write.bucket == KvBucket::Status {
                         solo.status_writes.fetch_add(1, Ordering::Relaxed);
                     }
-                    BucketEntry {
+                    self.report(SessionEvent::Entry(BucketEntry {
                         bucket: write.bucket,
                         key: write.key,
                         revision: ack.sequence,
                         body: write.body,
                         stored_at: None,
-                    }
+                    }))
+                    .await;
                 }
                 Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
-                    read_conflicting_entry(&stores[write.bucket as usize], write).await?
+                    refused.push(read_conflicting_entry(stores, write));
                 }
                 Err(error) => return Err(error.into()),
-            };
+            }
+        }
+        self.report_reads(refused).await
+    }
+
+    /// Makes the reads side by side, and reports the entries.
+    async fn report_reads(
+        &self,
+        reads: Vec<impl Future<Output = Result<BucketEntry>>>,
+    ) -> Result<()> {
+        for entry in try_join_all(reads).await? {
             self.report(SessionEvent::Entry(entry)).await;
         }
         Ok(())
@@ -418,25 +436,4 @@ async fn send(
     message: PublishMessage,
 ) -> Result<PublishAckFuture> {
     Ok(timeout(REQUEST_TIMEOUT, jetstream.send_publish(subject, message)).await??)
-}
-
-/// Reads the entry because of which `write` was refused. It asks the stream's leader, as a replica
-/// may not have the entry yet.
-async fn read_conflicting_entry(store: &kv::Store, write: CasWrite) -> Result<BucketEntry> {
-    let subject = format!("{}{}", store.prefix, write.key);
-    let last = store
-        .stream
-        .get_last_raw_message_by_subject(&subject)
-        .await?;
-    if last.sequence <= write.expected_revision {
-        return Err("the bucket was replaced".into());
-    }
-    let is_deleted = last.headers.get(KV_OPERATION_HEADER).is_some();
-    Ok(BucketEntry {
-        bucket: write.bucket,
-        key: write.key,
-        revision: last.sequence,
-        body: if is_deleted { None } else { Some(last.payload) },
-        stored_at: None,
-    })
 }

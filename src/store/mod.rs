@@ -13,6 +13,7 @@ mod retention;
 mod schema;
 mod scrub;
 mod shared_file;
+mod snapshots;
 mod summary;
 mod time;
 mod write;
