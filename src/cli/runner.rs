@@ -4,7 +4,7 @@
 //! stores nothing, and never contacts a daemon.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,10 +92,9 @@ impl<'a> OnDemandRunner<'a> {
             .flat_map(|workflow| workflow.all_steps())
             .map(|step| &step.skill)
             .collect();
-        for name in step_names {
-            for skill in self.list_skills(std::slice::from_ref(name)).await {
-                self.step_skills.insert(skill.plan.id.to_string(), skill);
-            }
+        let step_names = Vec::from_iter(step_names.into_iter().cloned());
+        for skill in self.find_skills(&step_names).await {
+            self.step_skills.insert(skill.plan.id.to_string(), skill);
         }
         let needs_nats = skills
             .into_iter()
@@ -111,6 +110,11 @@ impl<'a> OnDemandRunner<'a> {
             .map(|target| (target.plan().id.to_string(), SharedLearnedState::default()))
             .collect();
         Ok(targets)
+    }
+
+    /// The skills that have one of these names. Each source is listed once at most.
+    pub(crate) async fn find_skills(&self, names: &[String]) -> Vec<Arc<Skill>> {
+        self.registry.discover_named(&self.prober, names).await
     }
 
     /// The skills that match `patterns`, as their sources list them at this moment. The list is
@@ -305,8 +309,11 @@ impl<'a> OnDemandRunner<'a> {
 }
 
 fn begin_round(targets: &[&ProbeTarget]) {
+    let mut begun = HashSet::new();
     for target in targets {
-        if let ProbeTarget::Skill(_, Some(siblings)) = target {
+        if let ProbeTarget::Skill(_, Some(siblings)) = target
+            && begun.insert(Arc::as_ptr(siblings))
+        {
             siblings.begin_round();
         }
     }

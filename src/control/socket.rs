@@ -105,7 +105,9 @@ async fn serve_connection(
                 .into(),
         ),
     };
-    Ok(stream.write_all(&serde_json::to_vec(&response)?).await?)
+    // The records of every skill are too much to encode, or even to free, on the probes' thread.
+    let encoded = tokio::task::spawn_blocking(move || serde_json::to_vec(&response)).await??;
+    Ok(stream.write_all(&encoded).await?)
 }
 
 /// No response came from a daemon, as opposed to one that refuses the request.

@@ -33,6 +33,8 @@ impl Daemon {
                     .set_spent_elsewhere(scope, node, calls);
             }
 
+            NodeEffect::Discard(unused) => _ = tokio::task::spawn_blocking(|| drop(unused)),
+
             NodeEffect::Store(write) => self.store.write(write),
             NodeEffect::StoreAtomically(writes) => self.store.write_atomically(writes),
             NodeEffect::FlushStore => self.store.flush(),

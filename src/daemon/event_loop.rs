@@ -14,17 +14,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::calendar::{self, CalendarTick};
 use super::probes::CompletedProbe;
-use super::reload::{self, LoadedConfig};
+use super::reload::{self, LoadedConfig, MAX_RENEWALS};
 use super::rotation::{SecretCheck, SecretRotation};
 use super::search_thread::next_review;
 use super::{Crashed, Daemon, notify_systemd};
 use crate::model::{Duration, Timestamp};
 use crate::node::{StoreWrite, TICK_INTERVAL, TickInput};
-use crate::text::count;
 use crate::transport::reaper;
 
 /// Reports are left to add up for this long, so that their number does not decide the loop's work.
 const REPORT_BATCH_WAIT: Duration = Duration::from_millis(100);
+/// The node's backlog gets this long at each turn of the loop. A probe takes several turns.
+const BACKLOG_SLICE: std::time::Duration = std::time::Duration::from_millis(2);
 
 impl Daemon {
     /// Runs until `stop` is cancelled, or a part of the daemon fails.
@@ -43,6 +44,7 @@ impl Daemon {
             for probe in rotation.release() {
                 self.finish_probe(probe);
             }
+            self.load_lock_if_asked(&mut loading);
             if loading.is_empty() {
                 rotation.check_if_needed(&self.registry.snapshot);
             }
@@ -55,6 +57,8 @@ impl Daemon {
                 is_ready = true;
                 self.announce_ready("watching");
             }
+            self.answer_awaited();
+            let has_backlog = self.node.has_backlog();
             let deadline = self.next_deadline();
             let timer = sleep_until(deadline.unwrap_or_else(Instant::now));
             tokio::select! {
@@ -67,6 +71,7 @@ impl Daemon {
                 Some(check) = rotation.next_check(), if loading.is_empty() => {
                     self.handle_secret_check(check?, &mut rotation, &mut loading);
                 }
+                () = tokio::task::yield_now(), if has_backlog => {}
                 () = timer, if deadline.is_some() => {}
                 () = self.reports.filled() => {
                     self.reports_due.get_or_insert(self.clock.now() + REPORT_BATCH_WAIT);
@@ -74,8 +79,9 @@ impl Daemon {
                 () = self.nats.receive() => self.pass_on_nats_events(),
                 () = delivery_attempted.notified() => self.share_alerts(),
                 // Until the node knows which skills are its own, it would say that there are none.
-                Some(query) = self.queries.recv(), if is_ready => self.handle_query(query),
-                review = next_review(&mut self.search), if is_ready => self.finish_review(review?),
+                // With a backlog, it would answer for some skills as they were before a reload.
+                Some(query) = self.queries.recv(), if is_ready && !has_backlog => self.handle_query(query),
+                review = next_review(&mut self.search), if is_ready && !has_backlog => self.finish_review(review?),
                 _ = ticks.tick() => {
                     self.tick(&mut loading)?;
                     rotation.tick();
@@ -90,7 +96,7 @@ impl Daemon {
                     let load = reload::load(self.config_path.clone(), previous);
                     loading.spawn(load.map(LoadedConfig::Everything));
                 }
-                Some(loaded) = loading.join_next() => self.apply_loaded(loaded?).await,
+                Some(loaded) = loading.join_next() => self.handle_loaded(loaded?, &mut loading).await,
                 Some(name) = self.services.join_next() => bail!(Crashed(name.unwrap_or("a task"))),
                 () = stop.cancelled() => break,
             }
@@ -110,6 +116,12 @@ impl Daemon {
         if self.reports_due.is_some_and(|due| due <= now) {
             self.reports_due = None;
             self.node.handle_reports(now, self.reports.take());
+        }
+        if self.node.has_backlog() {
+            let started = Instant::now();
+            while self.node.has_backlog() && started.elapsed() < BACKLOG_SLICE {
+                self.node.reduce_backlog(now);
+            }
         }
         self.node.handle_timeout(now);
         self.carry_out_effects();
@@ -139,8 +151,13 @@ impl Daemon {
 
     pub(super) fn finish_probe(&mut self, probe: CompletedProbe) {
         let now = self.sync_clock();
+        if let Some(compared) = &probe.result.listing
+            && probe.renewals < MAX_RENEWALS
+            && let Some(task) = self.node.renewed_task(now, compared)
+        {
+            return self.probes.compare_again(probe, task);
+        }
         self.node.handle_probe(now, probe.result);
-        drop(probe.precompiled);
         self.carry_out_effects();
     }
 
@@ -186,6 +203,7 @@ impl Daemon {
             calls_spent: self.probes.prober().budget.spent(),
         };
         self.node.handle_tick(now, input);
+        self.announce_if_listed(!loading.is_empty());
         self.tick_search();
         self.carry_out_effects();
         self.feed_changed_messages(now);
@@ -212,15 +230,6 @@ impl Daemon {
             CalendarTick::FiveMinutes => self.store.write(StoreWrite::RollUp),
             CalendarTick::Hour => self.node.handle_hourly_tick(self.clock.now()),
         }
-    }
-
-    /// Tells the log and systemd that the daemon is ready, and how much it is watching.
-    pub(super) fn announce_ready(&self, doing: &str) {
-        let skills = count(self.node.skill_count(), "skill");
-        let sources = count(self.registry.sources.len(), "source");
-        let status = format!("{doing} {skills} and {sources}");
-        tracing::info!("{status}");
-        notify_systemd(&[NotifyState::Ready, NotifyState::Status(&status)]);
     }
 }
 

@@ -90,6 +90,7 @@ struct Daemon {
     state_dir: PathBuf,
     /// The configuration that the node was last given.
     registry: Registry,
+    awaited: reload::AwaitedChanges,
 
     store: Store,
     probes: ProbeRunner,

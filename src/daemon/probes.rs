@@ -6,25 +6,26 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::config::SkillSource;
-use crate::model::{Listing, Observation, ProbeResult, Verdict};
-use crate::node::{FinishedProbe, ListingTask, ProbeAction, ProbeTask, StoreWrite};
+use crate::model::{Listing, Observation, ProbeResult, Timestamp, Verdict};
+use crate::node::{
+    ComparedListing, FinishedProbe, ListingTask, ProbeAction, ProbeTask, StoreWrite,
+};
 use crate::probe::{CallBudget, CallCounts, ProbeRequest, Prober, WorkflowTrace};
-use crate::registry::{self, KnownTools, Registry, SourceSkills};
+use crate::registry::{self, Registry};
 use crate::store::Store;
 
 /// What the task of a probe ends with.
 pub(super) struct CompletedProbe {
     pub result: FinishedProbe,
-    /// The skills of a list that has changed. Compiled schemas are cached only while something
-    /// holds them, so keeping this until the node has built the same skills spares the loop that
-    /// work.
-    pub precompiled: Option<SourceSkills>,
+    /// How often its listing has been compared again, as the node had moved on meanwhile.
+    pub renewals: u32,
 }
 
 /// The probes in flight, and what they are made with.
@@ -67,13 +68,9 @@ impl ProbeRunner {
     pub(crate) fn configure(&mut self, registry: &Registry) {
         let prober = Arc::new(registry.prober(&self.prober));
         let previous = std::mem::replace(&mut self.prober, prober);
-        for server in previous.servers.values() {
-            if self
-                .prober
-                .servers
-                .values()
-                .any(|kept| Arc::ptr_eq(kept, server))
-            {
+        for (name, server) in previous.servers.iter() {
+            let kept = self.prober.servers.get(name);
+            if kept.is_some_and(|kept| Arc::ptr_eq(kept, server)) {
                 continue;
             }
             let server = server.clone();
@@ -100,6 +97,7 @@ impl ProbeRunner {
     pub(crate) fn start(&mut self, task: ProbeTask) {
         let prober = self.prober.clone();
         self.tasks.spawn(async move {
+            let started = matches!(task.action, ProbeAction::ListSource(_)).then(Instant::now);
             let mut listing = None;
             let mut trace = WorkflowTrace::default();
             let probe = make_probe(&prober, &task, &mut listing, &mut trace);
@@ -109,22 +107,36 @@ impl ProbeRunner {
                 .unwrap_or_else(|_| {
                     inconclusive("skillwatch crashed while probing it; please report that")
                 });
-            let mut precompiled = None;
-            if let (ProbeAction::ListSource(asked), Some(listing)) = (task.action, listing.clone())
+            let mut compared = None;
+            if let (ProbeAction::ListSource(asked), Some(listing), Some(started)) =
+                (task.action, listing, started)
             {
-                let work = tokio::task::spawn_blocking(move || precompile(&asked, &listing));
-                precompiled = work.await.ok().flatten();
+                let now = asked.started + started.elapsed().into();
+                compared = compare_elsewhere(asked, listing, now).await;
             }
             let result = FinishedProbe {
                 job: task.job,
                 observation,
-                listing,
+                listing: compared,
                 trace,
             };
             CompletedProbe {
                 result,
-                precompiled,
+                renewals: 0,
             }
+        });
+    }
+
+    /// Has the probe complete once more, with its listing compared by `task`.
+    pub(crate) fn compare_again(&mut self, mut probe: CompletedProbe, task: ListingTask) {
+        self.tasks.spawn(async move {
+            if let Some(outdated) = probe.result.listing.take() {
+                let (listing, now) = (outdated.listing.clone(), task.started);
+                tokio::task::spawn_blocking(|| drop(outdated));
+                probe.result.listing = compare_elsewhere(Box::new(task), listing, now).await;
+            }
+            probe.renewals += 1;
+            probe
         });
     }
 
@@ -196,7 +208,7 @@ async fn make_probe(
             result.observation
         }
         ProbeAction::ListSource(asked) => {
-            let known = asked.previous.as_ref();
+            let known = asked.previous.as_deref();
             let list = registry::fetch_listing(&asked.source, prober, known.is_some(), known);
             let result = Box::pin(list).await;
             *listing = result.listing;
@@ -209,14 +221,12 @@ fn inconclusive(why: &str) -> Observation {
     Verdict::Inconclusive(why.into()).into()
 }
 
-/// Builds the skills of a source whose list has changed, which compiles their schemas.
-fn precompile(task: &ListingTask, listing: &Listing) -> Option<SourceSkills> {
-    let previous = task.previous.as_ref();
-    let updated = previous
-        .unwrap_or(&KnownTools::default())
-        .updated(listing, task.started);
-    if previous == Some(&updated) {
-        return None;
-    }
-    Some(task.registry.source_skills(&task.source, Some(&updated)))
+/// Compares a listing on another thread. After a panic there, the source keeps its last list.
+async fn compare_elsewhere(
+    task: Box<ListingTask>,
+    listing: Arc<Listing>,
+    now: Timestamp,
+) -> Option<Box<ComparedListing>> {
+    let compare = move || Box::new(task.compare(listing, now));
+    tokio::task::spawn_blocking(compare).await.ok()
 }

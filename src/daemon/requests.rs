@@ -23,6 +23,8 @@ enum PendingResponse {
     Ready(ControlResponse),
     /// It is sent once the changes are on disk and in NATS.
     AfterSaving(Vec<CommandOutcome>),
+    /// The same, once the lock file has been read again.
+    AfterLoadingLock,
     /// It is made on another thread, from the history or from the reason why that cannot be opened.
     FromHistory(Box<HistoryRead>),
     /// It is made on the search thread.
@@ -50,7 +52,10 @@ impl Daemon {
         match pending {
             Err(why) => _ = reply.send(ControlResponse::Refused(why)),
             Ok(PendingResponse::Ready(response)) => _ = reply.send(response),
-            Ok(PendingResponse::AfterSaving(outcomes)) => self.reply_after_saving(outcomes, reply),
+            Ok(PendingResponse::AfterSaving(outcomes)) => {
+                self.awaited.replies.push((outcomes, reply))
+            }
+            Ok(PendingResponse::AfterLoadingLock) => self.awaited.lock_requests.push(reply),
             Ok(PendingResponse::FromHistory(read)) => self.reply_from_history(read, reply),
             Ok(PendingResponse::FromSearch { query, top }) => {
                 self.start_search(SearchJob { query, top, reply })
@@ -144,10 +149,7 @@ impl Daemon {
             ControlRequest::Accept(patterns) => {
                 AfterSaving(self.node.handle_accept(now, &patterns)?)
             }
-            ControlRequest::ReloadLock => {
-                self.reload_lock()?;
-                AfterSaving(Vec::new())
-            }
+            ControlRequest::ReloadLock => PendingResponse::AfterLoadingLock,
             ControlRequest::Silence {
                 patterns,
                 duration,
@@ -181,7 +183,7 @@ impl Daemon {
         Ok(results)
     }
 
-    fn reply_after_saving(
+    pub(super) fn reply_after_saving(
         &mut self,
         mut outcomes: Vec<CommandOutcome>,
         reply: oneshot::Sender<ControlResponse>,

@@ -78,6 +78,7 @@ impl Daemon {
             http_access: watch::Sender::new(registry.settings.http.clone()),
             services: JoinSet::new(),
             registry,
+            awaited: Default::default(),
         };
         daemon.report_outbox();
         daemon.connect().await?;

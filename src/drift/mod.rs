@@ -41,6 +41,6 @@ pub(crate) use record_types::RecordTypes;
 pub(crate) use report::{DriftReport, summary};
 pub(crate) use reroute::Reroute;
 pub(crate) use shape::{data_keys, is_file_name};
-pub(crate) use successor::{ToolSignature, find_successor};
+pub(crate) use successor::{SuccessorFinder, ToolSignature};
 pub(crate) use tracker::{CaseOutput, Confirmation, DriftTracker, ReviewContext};
 pub(crate) use view::OutputView;

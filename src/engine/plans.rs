@@ -4,6 +4,7 @@
 //! its status until probes say otherwise. Where a plan comes from is not known here.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::detectors::ProbeHealth;
@@ -65,6 +66,24 @@ impl Engine {
         &mut self,
         now: Timestamp,
         plans: impl IntoIterator<Item = Arc<Plan>>,
+        stored_state: impl FnMut(&str) -> Option<SkillState>,
+    ) {
+        self.handle_some_plans(now, plans, 0..0, stored_state);
+    }
+
+    /// Whether the skill is here, with this very plan.
+    pub fn has_plan(&self, plan: &Arc<Plan>) -> bool {
+        self.entry(&plan.id)
+            .is_some_and(|entry| entry.plan == *plan)
+    }
+
+    /// As [`Engine::handle_plans`], for a part of the plans that have changed together, whose first
+    /// probes are spread out as one. `positions` runs from the first of these to the end of all.
+    pub fn handle_some_plans(
+        &mut self,
+        now: Timestamp,
+        plans: impl IntoIterator<Item = Arc<Plan>>,
+        positions: Range<usize>,
         mut stored_state: impl FnMut(&str) -> Option<SkillState>,
     ) {
         let mut changes = Vec::new();
@@ -82,8 +101,8 @@ impl Engine {
         for change in &changes {
             self.add_to_indexes(change.key);
         }
-        let count = changes.len();
-        for (index, PlanChange { key, old_plan }) in changes.iter().enumerate() {
+        let count = positions.end.max(positions.start + changes.len());
+        for (index, PlanChange { key, old_plan }) in (positions.start..).zip(&changes) {
             let old_plan = old_plan.as_deref();
             self.apply_plan(now, *key, old_plan, count);
             self.schedule_first(now, *key, StartPosition { index, count }, old_plan);
@@ -116,6 +135,8 @@ impl Engine {
         }
         let entry = self.entries.get_mut(&key)?;
         if entry.plan == plan {
+            // The caller keeps this copy, so the other can be freed.
+            entry.plan = plan;
             return None;
         }
         let old_plan = std::mem::replace(&mut entry.plan, plan);

@@ -55,17 +55,56 @@ impl WorkerThread {
     }
 }
 
-/// Runs `work` on a [`WorkerThread`], and blocks until it ends or `timeout` passes. Returns `None`
-/// if the work was abandoned, panicked or could not be started.
-pub(crate) fn run_with_timeout<T: Send + 'static>(
-    timeout: Duration,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    let (sender, receiver) = mpsc::channel();
-    let worker = WorkerThread::start(move || drop(sender.send(work()))).ok()?;
-    let result = receiver.recv_timeout(timeout);
-    if result.is_err() {
-        worker.abandon();
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs one piece of work after another on a [`WorkerThread`], since starting a thread takes longer
+/// than most of them do. The thread ends when this is dropped.
+#[derive(Default)]
+pub(crate) struct ReusedWorker(Option<(WorkerThread, mpsc::Sender<Job>)>);
+
+impl ReusedWorker {
+    /// Blocks until `work` ends or `timeout` passes. Returns `None` if the work was abandoned,
+    /// panicked or could not be started. The next piece then gets a new thread.
+    pub(crate) fn run_with_timeout<T: Send + 'static>(
+        &mut self,
+        timeout: Duration,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (worker, jobs) = self.0.take().or_else(|| {
+            let (jobs, queue) = mpsc::channel::<Job>();
+            let worker = WorkerThread::start(|| queue.into_iter().for_each(|job| job()));
+            Some((worker.ok()?, jobs))
+        })?;
+        let (sender, receiver) = mpsc::sync_channel(1);
+        jobs.send(Box::new(move || drop(sender.send(work()))))
+            .ok()?;
+        let result = receiver.recv_timeout(timeout).ok();
+        if result.is_some() {
+            self.0 = Some((worker, jobs));
+        } else {
+            worker.abandon();
+        }
+        result
     }
-    result.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_is_reused_until_its_work_overruns() {
+        let mut worker = ReusedWorker::default();
+        let thread_of = |worker: &mut ReusedWorker| {
+            let id =
+                worker.run_with_timeout(Duration::from_secs(60), || std::thread::current().id());
+            id.unwrap()
+        };
+        let first = thread_of(&mut worker);
+        assert_eq!(thread_of(&mut worker), first);
+        let (_release, wait) = mpsc::channel::<()>();
+        let stuck = worker.run_with_timeout(Duration::from_millis(1), move || wait.recv());
+        assert!(stuck.is_none());
+        assert_ne!(thread_of(&mut worker), first);
+    }
 }

@@ -115,13 +115,18 @@ impl ListRequest {
         let mut request = RpcRequest::read_only(self.method, &params);
         request.max_response_bytes = max_bytes;
         let result = session.request_within(request, timeout).await?;
-        let page = fields(&result).unwrap_or_default();
-        let text_of = |name: &str| page.get(name).map_or("", |value| value.get());
-        let next_cursor = serde_json::from_str::<String>(text_of("nextCursor")).ok();
-        Ok(ListPage {
-            items: serde_json::from_str(text_of(self.field)).map_err(|_| self.unreadable())?,
-            next_cursor: next_cursor.filter(|cursor| !cursor.is_empty()),
-            bytes: result.get().len(),
-        })
+        let split = move || {
+            let page = fields(&result).unwrap_or_default();
+            let text_of = |name: &str| page.get(name).map_or("", |value| value.get());
+            let next_cursor = serde_json::from_str::<String>(text_of("nextCursor")).ok();
+            Some(ListPage {
+                items: serde_json::from_str(text_of(self.field)).ok()?,
+                next_cursor: next_cursor.filter(|cursor| !cursor.is_empty()),
+                bytes: result.get().len(),
+            })
+        };
+        // A page of megabytes would hold up all else on this thread.
+        let page = tokio::task::spawn_blocking(split).await.ok().flatten();
+        Ok(page.ok_or_else(|| self.unreadable())?)
     }
 }

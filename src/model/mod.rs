@@ -62,5 +62,5 @@ pub use schema::{FormatPolicy, Schema, SchemaCache};
 pub use secrets::{CREDENTIAL_QUALIFIERS, REDACTED, Secrets, is_credential_field, is_secret_name};
 pub(crate) use secrets::{hints_at_a_secret, looks_random};
 pub use skill::{CallLimit, Contract, ReadAssumption, Skill, name_error};
-pub use spelling::{fold_spelling, near_miss, suggest};
+pub use spelling::{Suggester, fold_spelling, near_miss, suggest};
 pub use time::{DAY, Duration, Timestamp};

@@ -3,13 +3,11 @@
 //! This works out what there is to accept, and resets the baselines concerned. It never changes the
 //! user's files, so what only those can settle is refused with a hint.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::queries::OWNER_UNREACHABLE;
 use super::{Node, StoreWrite};
 use crate::config::SYSTEM_CONFIG;
-use crate::drift::LockFile;
 use crate::model::{Skill, Timestamp, serde_as_array};
 use crate::wire::{Advice, ConcernKind, Reason, Record};
 
@@ -95,9 +93,16 @@ impl Node {
         now: Timestamp,
         patterns: &[String],
     ) -> Result<Vec<CommandOutcome>, String> {
+        let ids = self.select(patterns)?;
+        let mut removed = Vec::new();
+        let results = Vec::from_iter(ids.iter().map(|id| self.accept(now, id, &mut removed)));
+        // Each source's list is stored once, however many of its skills go.
+        self.forget_removed(now, &removed);
         let mut outcomes = Vec::new();
-        for id in self.select(patterns)? {
-            let result = self.accept(now, &id);
+        for (id, mut result) in ids.into_iter().zip(results) {
+            if self.catalog.contains(&id) && removed.binary_search(&id).is_ok() {
+                result = Err("the config names it; remove it there");
+            }
             outcomes.push(CommandOutcome {
                 is_done: result.is_ok(),
                 message: format!("{id}: {}", result.unwrap_or_else(|why| why)),
@@ -107,23 +112,12 @@ impl Node {
         Ok(outcomes)
     }
 
-    /// Accepts the drift of each skill whose pin differs from that in `old`, since pinning a skill
-    /// again says that what it does now is intended. Call it after [`Node::handle_config`].
-    pub(crate) fn handle_lock_change(&mut self, now: Timestamp, old: &LockFile) {
-        let new = self.catalog.registry().lock.clone();
-        let pinned: BTreeSet<_> = old.skills.keys().chain(new.skills.keys()).collect();
-        for id in pinned {
-            if old.skills.get(id) == new.skills.get(id) {
-                continue;
-            }
-            if !new.skills.contains_key(id) {
-                self.forget_removed(now, id);
-            }
-            if self.engine.is_drifting(id) {
-                let id = id.as_str().into();
-                self.accept_reroutes(now, &id);
-                self.reset_baselines(now, &id);
-            }
+    /// Accepts the drift of a skill whose pin has changed, since pinning a skill again says that
+    /// what it does now is intended.
+    pub(super) fn accept_repinned(&mut self, now: Timestamp, id: &Arc<str>) {
+        if self.engine.is_drifting(id) {
+            self.accept_reroutes(now, id);
+            self.reset_baselines(now, id);
         }
     }
 
@@ -133,8 +127,14 @@ impl Node {
         self.save_alerts(now);
     }
 
-    /// Gives a sentence on what was accepted, or on why it cannot be.
-    fn accept(&mut self, now: Timestamp, id: &Arc<str>) -> Result<&'static str, &'static str> {
+    /// Gives a sentence on what was accepted, or on why it cannot be. A skill whose removal is
+    /// accepted is added to `removed`, for the caller to forget.
+    fn accept(
+        &mut self,
+        now: Timestamp,
+        id: &Arc<str>,
+        removed: &mut Vec<Arc<str>>,
+    ) -> Result<&'static str, &'static str> {
         let record = self.engine.record(now, id).ok_or(OWNER_UNREACHABLE)?;
         if !self.fleet.holds_lease(now) {
             return Err(
@@ -165,7 +165,8 @@ impl Node {
         } else if is_rolled_back {
             "its trial starts over, and the shape of its outputs is no longer held against it"
         } else if is_gone || record.reason == Some(Reason::Removed) {
-            return self.accept_removal(now, id);
+            removed.push(id.clone());
+            return Ok("it is no longer watched");
         } else if let Some(accepted) = self.acceptable_change(&skill, &record)? {
             accepted
         } else if was_rerouted {
@@ -201,15 +202,6 @@ impl Node {
             Some("what it left behind is given up on, and it will run again")
         } else {
             None
-        }
-    }
-
-    fn accept_removal(&mut self, now: Timestamp, id: &str) -> Result<&'static str, &'static str> {
-        self.forget_removed(now, id);
-        if self.catalog.contains(id) {
-            Err("the config names it; remove it there")
-        } else {
-            Ok("it is no longer watched")
         }
     }
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use crate::check::Redactor;
 use crate::config::{Settings, SkillSource};
-use crate::model::{Listing, Plan, PlanRole, Skill, Timestamp};
+use crate::model::{Plan, PlanRole, Skill};
 use crate::probe::{LearnedState, SharedLearnedState, SiblingSkills};
-use crate::registry::{KnownTools, Registry};
+use crate::registry::{KnownTools, Registry, SourceSkills};
 
 /// What an id in the catalog stands for.
 pub(super) enum CatalogEntry {
@@ -25,16 +25,18 @@ pub(super) struct CatalogChange {
     /// The plans that may be new or different.
     pub plans: Vec<Arc<Plan>>,
     pub removed: Vec<Arc<str>>,
+    /// What the catalog no longer needs, which is slow to free.
+    pub replaced: Vec<Box<dyn Send>>,
 }
 
 /// Everything that this node could probe, whether or not it does.
 pub(super) struct Catalog {
-    registry: Registry,
+    registry: Arc<Registry>,
     redactor: Arc<Redactor>,
     entries: HashMap<Arc<str>, CatalogEntry>,
     learned: HashMap<Arc<str>, SharedLearnedState>,
     /// Each source's last good list, by listing id.
-    lists: HashMap<String, KnownTools>,
+    lists: HashMap<String, Arc<KnownTools>>,
     /// The ids that come from each source, its listing's among them, by listing id.
     members: HashMap<String, Vec<Arc<str>>>,
     listing_plans: HashMap<Arc<str>, Arc<Plan>>,
@@ -54,8 +56,12 @@ impl Catalog {
             .into_iter()
             .map(|(id, learned)| (id.into(), SharedLearnedState::new(learned)))
             .collect();
+        let lists = lists
+            .into_iter()
+            .map(|(id, list)| (id, Arc::new(list)))
+            .collect();
         Self {
-            registry,
+            registry: Arc::new(registry),
             redactor,
             entries: HashMap::new(),
             learned,
@@ -66,13 +72,17 @@ impl Catalog {
         }
     }
 
-    /// The entries stay as they were until [`Catalog::rebuild`].
-    pub(crate) fn set_config(&mut self, registry: Registry, redactor: Arc<Redactor>) {
-        self.registry = registry;
+    /// Gives the registry that it had. The entries stay as they were until [`Catalog::rebuild`].
+    pub(crate) fn set_config(
+        &mut self,
+        registry: Registry,
+        redactor: Arc<Redactor>,
+    ) -> Arc<Registry> {
         self.redactor = redactor;
+        std::mem::replace(&mut self.registry, Arc::new(registry))
     }
 
-    pub(crate) fn registry(&self) -> &Registry {
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.registry
     }
 
@@ -182,8 +192,13 @@ impl Catalog {
     }
 
     /// The last good list of the source whose listing has this id.
-    pub(crate) fn list(&self, listing_id: &str) -> Option<&KnownTools> {
+    pub(crate) fn list(&self, listing_id: &str) -> Option<&Arc<KnownTools>> {
         self.lists.get(listing_id)
+    }
+
+    /// Every such list, by listing id.
+    pub(crate) fn lists(&self) -> &HashMap<String, Arc<KnownTools>> {
+        &self.lists
     }
 
     /// Drops the lists of sources that have left the config, and gives their listing ids.
@@ -194,8 +209,9 @@ impl Catalog {
             .collect()
     }
 
-    /// Builds all entries afresh, from the registry and the sources' last lists.
-    pub(crate) fn rebuild(&mut self) -> CatalogChange {
+    /// Builds all entries afresh, from the registry and the sources' last lists. `built` has the
+    /// skills of some of the sources already, by listing id.
+    pub(crate) fn rebuild(&mut self, mut built: HashMap<String, SourceSkills>) -> CatalogChange {
         let before = std::mem::take(&mut self.entries);
         self.members.clear();
         self.listing_plans.clear();
@@ -208,58 +224,78 @@ impl Catalog {
         let mut sources = self.registry.sources.clone();
         sources.sort_by_key(|source| source.is_for_functions());
         for source in sources {
-            plans.extend(self.rebuild_source(&source).plans);
+            let skills = built.remove(&source.listing_id());
+            plans.extend(self.rebuild_source(&source, skills).plans);
         }
-        let removed = before.into_keys().filter(|id| !self.contains(id)).collect();
-        CatalogChange { plans, removed }
+        let removed = before
+            .keys()
+            .filter(|id| !self.contains(id))
+            .cloned()
+            .collect();
+        CatalogChange {
+            plans,
+            removed,
+            replaced: vec![Box::new(before)],
+        }
     }
 
-    /// Merges what a source has just listed into its last list. `None` if that changes nothing.
-    pub(crate) fn update_list(
-        &mut self,
-        source: &Arc<SkillSource>,
-        listing: &Listing,
-        now: Timestamp,
-    ) -> Option<CatalogChange> {
-        let updated = self
-            .list(&source.listing_id())
-            .unwrap_or(&KnownTools::default())
-            .updated(listing, now);
-        self.replace_list(source, updated)
-    }
-
-    /// Replaces a source's last list. `None` if that changes nothing.
+    /// Replaces a source's last list, and its skills with those that were built from the new one.
     pub(crate) fn replace_list(
         &mut self,
         source: &Arc<SkillSource>,
-        list: KnownTools,
-    ) -> Option<CatalogChange> {
-        let id = source.listing_id();
-        if self.lists.get(&id) == Some(&list) {
-            return None;
-        }
-        self.lists.insert(id, list);
-        Some(self.rebuild_before_functions(source))
+        list: Arc<KnownTools>,
+        skills: SourceSkills,
+    ) -> CatalogChange {
+        let old_list = self.lists.insert(source.listing_id(), list);
+        let mut change = self.rebuild_before_functions(source, skills);
+        change.replaced.push(Box::new(old_list));
+        change
     }
 
-    /// The source that a skill comes from.
-    pub(crate) fn source_of(&self, id: &str) -> Option<&Arc<SkillSource>> {
-        self.registry.sources.iter().find(|source| {
-            self.members
-                .get(&source.listing_id())
-                .is_some_and(|members| members.iter().any(|member| **member == *id))
-        })
+    /// Whether a rebuild of the source without these removed tools would only drop their skills.
+    pub(crate) fn can_drop_alone(&self, source: &SkillSource, ids: &[&str]) -> bool {
+        let is_only_listed = |id: &&str| {
+            let is_discovered = self.skill(id).is_some_and(|it| !it.config_path.is_empty());
+            is_discovered
+                && !self.is_pinned(id)
+                && !source.tools.contains_key(&id[source.prefix.len()..])
+        };
+        // A function may take a name that is set free, and an empty list has a status of its own.
+        let has_functions = self.registry.sources.iter().any(|it| it.is_for_functions());
+        let list = self.list(&source.listing_id());
+        !has_functions
+            && list.is_some_and(|it| !it.tools.is_empty())
+            && ids.iter().all(is_only_listed)
     }
 
-    /// Drops the note that `source` used to list the skill. `None` if there is no such note.
-    pub(crate) fn forget_removed(
+    /// Replaces a source's last list with one that lacks only these skills, and drops them.
+    pub(crate) fn drop_alone(
         &mut self,
-        source: &Arc<SkillSource>,
-        id: &str,
-    ) -> Option<CatalogChange> {
-        let list = self.lists.get_mut(&source.listing_id())?;
-        list.forget(id.strip_prefix(&source.prefix)?)
-            .then(|| self.rebuild_before_functions(source))
+        source: &SkillSource,
+        list: Arc<KnownTools>,
+        ids: &[&str],
+    ) -> CatalogChange {
+        let (removed, entries): (Vec<_>, Vec<_>) = ids
+            .iter()
+            .filter_map(|id| self.entries.remove_entry(*id))
+            .unzip();
+        if let Some(members) = self.members.get_mut(&source.listing_id()) {
+            members.retain(|id| self.entries.contains_key(id));
+        }
+        let old_list = self.lists.insert(source.listing_id(), list);
+        CatalogChange {
+            plans: Vec::new(),
+            removed,
+            replaced: vec![Box::new((entries, old_list))],
+        }
+    }
+
+    /// The listing id of the skill's source, if that used to list it and no longer does.
+    pub(crate) fn listing_that_lost(&self, id: &str) -> Option<&Arc<str>> {
+        let listing_id = self.skill(id)?.plan.source.as_ref()?;
+        let tool = id.strip_prefix(&self.source(listing_id)?.prefix)?;
+        let list = self.list(listing_id)?;
+        (list.removed.contains_key(tool) || list.gone.contains_key(tool)).then_some(listing_id)
     }
 
     /// Whether the skill is an announced function, whether or not it is running.
@@ -271,11 +307,15 @@ impl Catalog {
 
     /// Builds the entries of one source afresh. Functions get the names that it then leaves, and
     /// lose those that it takes, whichever was listed first.
-    fn rebuild_before_functions(&mut self, source: &Arc<SkillSource>) -> CatalogChange {
+    fn rebuild_before_functions(
+        &mut self,
+        source: &Arc<SkillSource>,
+        skills: SourceSkills,
+    ) -> CatalogChange {
         let functions = (self.registry.sources.iter()).find(|it| it.is_for_functions());
         let may_clash = source.prefix.is_empty() && !source.is_for_functions();
         let Some(functions) = functions.filter(|_| may_clash).cloned() else {
-            return self.rebuild_source(source);
+            return self.rebuild_source(source, Some(skills));
         };
         let before = self
             .members
@@ -284,20 +324,25 @@ impl Catalog {
         for id in &before {
             self.entries.remove(id);
         }
-        let mut change = self.rebuild_source(source);
+        let mut change = self.rebuild_source(source, Some(skills));
         // The other skill starts afresh, and is not compared with what the function declared.
         let taken = before.into_iter().filter(|id| self.contains(id));
         change.removed.extend(taken);
-        change.plans.extend(self.rebuild_source(&functions).plans);
+        change
+            .plans
+            .extend(self.rebuild_source(&functions, None).plans);
         change
     }
 
-    /// Builds the entries of one source afresh, from its last list.
-    fn rebuild_source(&mut self, source: &Arc<SkillSource>) -> CatalogChange {
+    /// Builds the entries of one source afresh, from its last list unless it comes `built`.
+    fn rebuild_source(
+        &mut self,
+        source: &Arc<SkillSource>,
+        built: Option<SourceSkills>,
+    ) -> CatalogChange {
         let listing_id = source.listing_id();
-        let group = self
-            .registry
-            .source_skills(source, self.lists.get(&listing_id));
+        let list = self.lists.get(&listing_id).map(Arc::as_ref);
+        let group = built.unwrap_or_else(|| self.registry.source_skills(source, list));
         let listing = group.listing;
         self.entries
             .insert(listing.id.clone(), CatalogEntry::Listing(source.clone()));
@@ -306,6 +351,7 @@ impl Catalog {
 
         let before = HashSet::from_iter(self.members.remove(&listing_id).unwrap_or_default());
         let mut plans = vec![listing];
+        let mut replaced = Vec::new();
         for skill in group.skills {
             let id = skill.plan.id.clone();
             // Another source lists the same name, and had it first.
@@ -313,8 +359,8 @@ impl Catalog {
                 continue;
             }
             plans.push(skill.plan.clone());
-            self.entries
-                .insert(id, CatalogEntry::Skill(skill, Some(group.siblings.clone())));
+            let entry = CatalogEntry::Skill(skill, Some(group.siblings.clone()));
+            replaced.extend(self.entries.insert(id, entry));
         }
 
         let members: HashSet<_> = plans.iter().map(|plan| plan.id.clone()).collect();
@@ -322,8 +368,12 @@ impl Catalog {
         self.members
             .insert(listing_id, members.into_iter().collect());
         for id in &removed {
-            self.entries.remove(id);
+            replaced.extend(self.entries.remove(id));
         }
-        CatalogChange { plans, removed }
+        CatalogChange {
+            plans,
+            removed,
+            replaced: vec![Box::new(replaced)],
+        }
     }
 }

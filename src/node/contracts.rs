@@ -20,17 +20,26 @@ const MAX_QUOTED_CHANGE_CHARS: usize = 200;
 impl Node {
     /// Reviews the contracts of skills that were just added to the engine, or redefined.
     pub(super) fn review_contracts(&mut self, now: Timestamp, plans: &[Arc<Plan>]) {
-        // Skills that declare the same keep one copy of it.
         let mut interned = HashSet::new();
         for plan in plans {
-            self.review_contract(now, &plan.id);
-            self.review_routing(now, &plan.id);
-            if let Some(learned) = self.catalog.learned(&plan.id) {
-                learned.lock().drift.intern_contract(&mut interned);
-            }
+            self.review_definition(now, &plan.id, &mut interned);
         }
         // These skills have just taken their states out of it.
         self.dormant_states.shrink_to_fit();
+    }
+
+    /// The same for one skill. Those that declare the same keep one copy of it, in `interned`.
+    pub(super) fn review_definition(
+        &mut self,
+        now: Timestamp,
+        id: &Arc<str>,
+        interned: &mut HashSet<Arc<str>>,
+    ) {
+        self.review_contract(now, id);
+        self.review_routing(now, id);
+        if let Some(learned) = self.catalog.learned(id) {
+            learned.lock().drift.intern_contract(interned);
+        }
     }
 
     /// Compares a skill's contract with its pin, or else with its learned baseline.
@@ -112,7 +121,7 @@ fn advertised(skill: &Skill, redactor: &Redactor) -> RoutingMetadata {
             excerpt: redactor.line(description, MAX_QUOTED_DESCRIPTION_CHARS),
             hash: short_hash(description),
         },
-        schemas_hash: short_hash(&serde_json::json!(schemas).to_string()),
+        schemas_hash: short_hash(&serde_json::to_string(&schemas).unwrap_or_default()),
         version: skill.plan.version.clone(),
     }
 }

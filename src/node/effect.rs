@@ -35,6 +35,9 @@ pub(crate) enum NodeEffect {
         calls: CallCounts,
     },
 
+    /// Drop this on another thread. Freeing thousands of skills would hold up the probes.
+    Discard(Box<dyn Send>),
+
     /// Queue this for the database.
     Store(StoreWrite),
     /// Queue these for one transaction, so that a crash keeps all of them or none.
@@ -78,12 +81,34 @@ pub(crate) enum FeedEvent {
 #[derive(Default)]
 pub(super) struct EffectQueue {
     effects: VecDeque<NodeEffect>,
+    /// While it is set, writes to the store wait here, in order.
+    held_writes: Option<Vec<NodeEffect>>,
     is_feed_enabled: bool,
 }
 
 impl EffectQueue {
     pub(crate) fn push(&mut self, effect: NodeEffect) {
-        self.effects.push_back(effect);
+        use NodeEffect::{FlushStore, Store, StoreAtomically};
+        match (&mut self.held_writes, &effect) {
+            (Some(held), Store(_) | StoreAtomically(_) | FlushStore) => held.push(effect),
+            _ => self.effects.push_back(effect),
+        }
+    }
+
+    /// Holds back all further writes to the store, until one that must precede them is released.
+    pub(crate) fn hold_writes(&mut self) {
+        self.held_writes.get_or_insert_default();
+    }
+
+    pub(crate) fn is_holding_writes(&self) -> bool {
+        self.held_writes.is_some()
+    }
+
+    /// Queues `first`, and then the writes that were held back for it.
+    pub(crate) fn release_writes(&mut self, first: Option<StoreWrite>) {
+        self.effects.extend(first.map(NodeEffect::Store));
+        self.effects
+            .extend(self.held_writes.take().into_iter().flatten());
     }
 
     pub(crate) fn store(&mut self, write: StoreWrite) {
@@ -110,5 +135,28 @@ impl EffectQueue {
             self.effects.shrink_to(RETAINED_CAPACITY);
         }
         self.effects.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn held_writes_follow_the_one_that_releases_them_and_nothing_else_waits() {
+        let mut queue = EffectQueue::default();
+        queue.store(StoreWrite::Epoch(1));
+        queue.hold_writes();
+        queue.store(StoreWrite::Epoch(3));
+        queue.push(NodeEffect::CancelDemand("a".into()));
+        queue.hold_writes();
+        queue.store(StoreWrite::Epoch(4));
+        queue.release_writes(Some(StoreWrite::Epoch(2)));
+        queue.store(StoreWrite::Epoch(5));
+        let order = std::iter::from_fn(|| queue.pop()).map(|effect| match effect {
+            NodeEffect::Store(StoreWrite::Epoch(number)) => number,
+            _ => 0,
+        });
+        assert_eq!(Vec::from_iter(order), [1, 0, 2, 3, 4, 5]);
     }
 }

@@ -4,31 +4,40 @@
 //! node reads the other kinds of source for itself, so of those only the acceptance of a removal is
 //! shared. The lists themselves are the catalog's, and nothing here asks a source.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::catalog::CatalogChange;
+use super::comparison::ChangedList;
 use super::reload::RemovalScope;
-use super::{Node, StoreWrite};
+use super::{ComparedListing, Node, StoreWrite};
 use crate::config::SkillSource;
 use crate::fleet::KeyKind;
-use crate::model::{Listing, Timestamp};
+use crate::model::Timestamp;
 use crate::registry::KnownTools;
 use crate::wire::{Reason, Record};
 
 impl Node {
     /// Takes in what the probe of a listing found.
-    pub(super) fn update_list(&mut self, now: Timestamp, listing_id: &str, listing: &Listing) {
+    pub(super) fn update_list(
+        &mut self,
+        now: Timestamp,
+        listing_id: &str,
+        compared: &mut ComparedListing,
+    ) {
         let Some(source) = self.catalog.source(listing_id).cloned() else {
             return;
         };
         if source.is_for_functions() && self.awaits_unprefixed_names(now) {
             return;
         }
-        if let Some(change) = self.catalog.update_list(&source, listing, now) {
+        if let Some(change) = compared.change.take() {
             let scope = if source.is_server() {
                 RemovalScope::WholeFleet
             } else {
                 RemovalScope::ThisNode
             };
-            self.apply_list_change(now, &source, change, scope);
+            self.apply_list_change(&source, change, scope);
             self.follow_accepted_removals(now, &source);
         } else if source.is_for_functions() {
             self.follow_accepted_removals(now, &source);
@@ -38,7 +47,7 @@ impl Node {
             let is_listed_elsewhere = |id: &str| catalog.contains(id) && !catalog.is_function(id);
             let warnings = catalog
                 .registry()
-                .function_warnings(listing, is_listed_elsewhere);
+                .function_warnings(&compared.listing, is_listed_elsewhere);
             self.set_function_warnings(warnings);
         }
     }
@@ -69,39 +78,75 @@ impl Node {
         self.catalog.function_warnings = warnings;
     }
 
-    /// Shares and stores the source's new list, and applies it to the engine.
+    /// Gives the catalog the source's new list and skills, and passes that on.
     fn apply_list_change(
         &mut self,
-        now: Timestamp,
+        source: &Arc<SkillSource>,
+        changed: ChangedList,
+        scope: RemovalScope,
+    ) {
+        let change = self
+            .catalog
+            .replace_list(source, changed.list, changed.skills);
+        self.pass_on_list(source, changed.redacted, change, scope);
+    }
+
+    /// Shares and stores a list that the catalog has taken, and queues its change for the engine.
+    fn pass_on_list(
+        &mut self,
         source: &SkillSource,
+        redacted: Arc<KnownTools>,
         change: CatalogChange,
         scope: RemovalScope,
     ) {
         let id = source.listing_id();
-        let list = self.redacted_list(&id);
-        if let Some(list) = &list
-            && self.shares_list(&id)
-        {
-            self.fleet.put_enforced(&KeyKind::Listing.key(&id), list);
+        if self.shares_list(&id) {
+            self.fleet
+                .put_enforced(&KeyKind::Listing.key(&id), &redacted);
         }
-        self.effects
-            .store(StoreWrite::Listing(id, list.map(Box::new)));
-        self.apply_catalog_change(now, change, scope);
+        self.effects.store(StoreWrite::Listing(id, Some(redacted)));
+        self.apply_catalog_change(change, scope);
     }
 
-    /// Stops watching a skill that its source no longer lists. It stays in the catalog if the
-    /// config names it.
-    pub(super) fn forget_removed(&mut self, now: Timestamp, id: &str) {
-        let Some(source) = self.catalog.source_of(id).cloned() else {
-            return;
-        };
-        let Some(change) = self.catalog.forget_removed(&source, id) else {
-            return;
-        };
-        if !source.is_server() && self.fleet.has_peers && !self.is_removal_accepted(id) {
-            self.fleet.put_once(&KeyKind::Forgotten.key(id), Some(true));
+    /// Stops watching those of the skills that their sources no longer list. One stays in the
+    /// catalog if the config names it.
+    pub(super) fn forget_removed(&mut self, now: Timestamp, ids: &[impl AsRef<str>]) {
+        let mut by_source = BTreeMap::<_, Vec<&str>>::new();
+        for id in ids.iter().map(AsRef::as_ref) {
+            if let Some(listing_id) = self.catalog.listing_that_lost(id) {
+                by_source.entry(listing_id.clone()).or_default().push(id);
+            }
         }
-        self.apply_list_change(now, &source, change, RemovalScope::WholeFleet);
+        for (listing_id, ids) in by_source {
+            let (Some(source), Some(list)) = (
+                self.catalog.source(&listing_id).cloned(),
+                self.catalog.list(&listing_id),
+            ) else {
+                continue;
+            };
+            let mut list = KnownTools::clone(list);
+            for id in &ids {
+                list.forget(&id[source.prefix.len()..]);
+                if !source.is_server() && self.fleet.has_peers && !self.is_removal_accepted(id) {
+                    self.fleet.put_once(&KeyKind::Forgotten.key(id), Some(true));
+                }
+            }
+            if self.catalog.can_drop_alone(&source, &ids) {
+                let list = Arc::new(list);
+                let redacted = list.without_secrets(self.catalog.redactor());
+                let change = self.catalog.drop_alone(&source, list, &ids);
+                self.pass_on_list(&source, redacted, change, RemovalScope::WholeFleet);
+            } else {
+                self.replace_list(now, &source, list);
+            }
+        }
+    }
+
+    /// Takes a list for the source that did not come from this node's listing of it.
+    fn replace_list(&mut self, now: Timestamp, source: &Arc<SkillSource>, list: KnownTools) {
+        if let Some(changed) = self.listing_task(now, source).change_to(list) {
+            self.apply_list_change(source, changed, RemovalScope::WholeFleet);
+        }
     }
 
     /// Whether any node has marked the skill's removal as accepted.
@@ -134,14 +179,16 @@ impl Node {
                 marked.push((id, is_removed));
             }
         }
+        let mut removed = Vec::new();
         for (id, is_removed) in marked {
             if is_removed {
-                self.forget_removed(now, &id);
+                removed.push(id);
             } else {
                 self.fleet
                     .put_once(&KeyKind::Forgotten.key(&id), None::<()>);
             }
         }
+        self.forget_removed(now, &removed);
     }
 
     /// Publishes the tools of an MCP server that this node owns. It does nothing for any other id.
@@ -159,7 +206,7 @@ impl Node {
     }
 
     /// A copy of a source's list that is safe to store or publish.
-    fn redacted_list(&self, id: &str) -> Option<KnownTools> {
+    fn redacted_list(&self, id: &str) -> Option<Arc<KnownTools>> {
         let list = self.catalog.list(id)?;
         Some(list.without_secrets(self.catalog.redactor()))
     }
@@ -182,8 +229,6 @@ impl Node {
         if shared.node == self.identity.node && self.catalog.list(id).is_some() {
             return;
         }
-        if let Some(change) = self.catalog.replace_list(&source, shared.data) {
-            self.apply_list_change(now, &source, change, RemovalScope::WholeFleet);
-        }
+        self.replace_list(now, &source, shared.data);
     }
 }

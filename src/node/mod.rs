@@ -5,9 +5,10 @@
 //! production, and `simulation` in tests. A driver repeats these steps:
 //!
 //! 1. Pass in what happened, with a `handle_*` method and the current time.
-//! 2. Call [`Node::handle_timeout`], which does all that has become due.
+//! 2. Call [`Node::reduce_backlog`] a few times if there is a backlog, and then
+//!    [`Node::handle_timeout`], which does all that has become due.
 //! 3. Carry out every effect from [`Node::poll_effect`], in order.
-//! 4. Wait for the next input, until [`Node::poll_timeout`] at the latest.
+//! 4. Wait for the next input, until [`Node::poll_timeout`] at most, unless a backlog is left.
 //!
 //! Nothing here may use tokio, a channel, a socket, SQLite, a file, a clock or unseeded randomness,
 //! or import `store`, `publish`, `control`, `web` or `daemon`. It does log, and it shares the
@@ -15,9 +16,11 @@
 
 mod accept;
 mod alerting;
+mod backlog;
 mod catalog;
 mod causes;
 mod change_log;
+mod comparison;
 mod contracts;
 mod effect;
 mod impact;
@@ -41,14 +44,16 @@ use std::collections::HashMap;
 pub(crate) use accept::CommandOutcome;
 use alerting::{Alerting, SkillView};
 pub(crate) use alerting::{DowntimeQuery, OutboxStatus};
+use backlog::Backlog;
 use catalog::Catalog;
 use change_log::ChangeLog;
+pub(crate) use comparison::{ComparedConfig, ComparedListing, ListingTask};
 use effect::EffectQueue;
 pub(crate) use effect::{FeedEvent, NodeEffect};
 use membership::MembershipTracker;
 use ownership::Ownership;
 use probing::ProbeTracker;
-pub(crate) use probing::{FinishedProbe, ListingTask, ProbeAction, ProbeCounts, ProbeTask};
+pub(crate) use probing::{FinishedProbe, ProbeAction, ProbeCounts, ProbeTask};
 use problems::OwnProblems;
 pub(crate) use queries::{SkillDetails, SkillFact, SkillListItem};
 pub(crate) use reload::NodeConfig;
@@ -80,6 +85,7 @@ pub(crate) struct Node {
 
     catalog: Catalog,
     catalog_revision: u64,
+    backlog: Backlog,
     routing_review: Option<RoutingReview>,
     engine: Engine,
     fleet: Fleet,
@@ -158,6 +164,7 @@ impl Node {
                 saved.listings,
             ),
             catalog_revision: 0,
+            backlog: Backlog::default(),
             routing_review: None,
             engine: Engine::new(identity.node.clone(), identity.epoch, seeds.engine),
             fleet,
@@ -175,7 +182,8 @@ impl Node {
             effects: EffectQueue::default(),
             identity,
         };
-        node.load_catalog(now);
+        node.load_catalog(now, HashMap::new());
+        node.clear_backlog(now);
         node.prune_history(now);
         node.process_engine_effects(now);
         node

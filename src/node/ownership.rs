@@ -80,6 +80,7 @@ impl Node {
 
     /// The driver is moving to another NATS system, where all skills are assigned afresh.
     pub(crate) fn handle_new_fleet(&mut self, now: Timestamp) {
+        self.clear_backlog(now);
         self.process_engine_effects(now);
         let start = FleetStart::on_shared_server(self.fleet.has_peers);
         let mut fleet = Fleet::new(now, self.identity.clone(), start);
@@ -134,9 +135,10 @@ impl Node {
         let mut changes = FleetChanges::default();
         loop {
             // An event can change the catalog, so this is checked before each.
-            if self
-                .ownership
-                .should_announce(now, self.catalog.entry_count())
+            if !self.has_backlog()
+                && self
+                    .ownership
+                    .should_announce(now, self.catalog.entry_count())
             {
                 self.announce_skills(now);
             }

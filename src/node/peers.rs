@@ -73,7 +73,7 @@ impl Node {
         };
         match kind {
             KeyKind::Listing if !is_own => self.adopt_peer_list(now, &name),
-            KeyKind::Forgotten if body.is_some() && !is_own => self.forget_removed(now, &name),
+            KeyKind::Forgotten if body.is_some() && !is_own => self.forget_removed(now, &[name]),
             KeyKind::Calls => self.membership.note_call_counter(name, author),
             KeyKind::Alert => {
                 let is_new = self.alerting.handle_shared_alert(&name, body, is_own);

@@ -13,14 +13,12 @@ use super::alerting::AlertEvent;
 use super::catalog::CatalogEntry;
 use super::effect::EffectQueue;
 use super::queries::OWNER_UNREACHABLE;
-use super::{Node, NodeEffect, ProbeRow, StoreWrite};
-use crate::config::SkillSource;
+use super::{ComparedListing, ListingTask, Node, NodeEffect, ProbeRow, StoreWrite};
 use crate::drift::LockFile;
 use crate::engine::ProbeJob;
 use crate::model::workflow::Workflow;
-use crate::model::{Duration, Listing, Observation, ProbeResult, Skill, Timestamp, Verdict};
+use crate::model::{Duration, Observation, ProbeResult, Skill, Timestamp, Verdict};
 use crate::probe::{SharedLearnedState, SiblingSkills, WorkflowTrace};
-use crate::registry::{KnownTools, Registry};
 use crate::text::one_line;
 use crate::wire::{Concern, ConcernKind};
 
@@ -55,22 +53,12 @@ pub(crate) enum ProbeAction {
     ListSource(Box<ListingTask>),
 }
 
-/// Asks a source for its list. The other fields let the driver compile the schemas of a changed
-/// list on another thread, before the node needs them.
-pub(crate) struct ListingTask {
-    pub source: Arc<SkillSource>,
-    pub registry: Registry,
-    /// The source's last good list, if it has ever given one.
-    pub previous: Option<KnownTools>,
-    pub started: Timestamp,
-}
-
 /// The result of a [`ProbeTask`].
 pub(crate) struct FinishedProbe {
     pub job: ProbeJob,
     pub observation: Observation,
     /// What a source listed.
-    pub listing: Option<Arc<Listing>>,
+    pub listing: Option<Box<ComparedListing>>,
     /// What the steps of a workflow showed.
     pub trace: WorkflowTrace,
 }
@@ -178,7 +166,7 @@ impl Node {
     /// Asks the driver to make the probe, or postpones it if calling the skill is not safe now.
     pub(super) fn start_probe(&mut self, now: Timestamp, job: ProbeJob) {
         let may_call = !job.plan.writes || self.fleet.is_exclusive_owner(now, &job.plan.id);
-        if !may_call && !job.is_requested() {
+        if (!may_call && !job.is_requested()) || !self.prepare_for_probe(now, &job.plan) {
             return self.engine.handle_postponement(now, job);
         }
         let action = if may_call {
@@ -194,6 +182,9 @@ impl Node {
             self.probes.writes_in_flight += 1;
             // If the daemon dies now, the next one must know that this call was made.
             self.save_skill_now(&job.plan.id);
+            if self.effects.is_holding_writes() {
+                self.save_alerts(now);
+            }
         }
         self.effects
             .push(NodeEffect::StartProbe(ProbeTask { job, action }));
@@ -204,12 +195,7 @@ impl Node {
         let (skill, siblings) = match self.catalog.entry(id) {
             Some(CatalogEntry::Skill(skill, siblings)) => (skill, siblings),
             Some(CatalogEntry::Listing(source)) => {
-                return ProbeAction::ListSource(Box::new(ListingTask {
-                    source: source.clone(),
-                    registry: self.catalog.registry().clone(),
-                    previous: self.catalog.list(id).cloned(),
-                    started: now,
-                }));
+                return ProbeAction::ListSource(Box::new(self.listing_task(now, source)));
             }
             None => return ProbeAction::Skip("it is no longer configured"),
         };
@@ -241,7 +227,7 @@ impl Node {
         let FinishedProbe {
             job,
             mut observation,
-            listing,
+            mut listing,
             trace,
         } = probe;
         let id = job.plan.id.clone();
@@ -249,22 +235,27 @@ impl Node {
         self.probes.writes_in_flight -= usize::from(job.plan.writes);
 
         self.observe_time(now);
+        self.catch_up(now, &id);
         self.engine.discount_stalls(now, &job, &mut observation);
         self.engine
             .reclassify_empty_reply(now, &job, &mut observation);
         if let Some(failure) = &trace.failed_cleanup {
             self.report_failed_cleanup(now, &id, failure);
         }
-        if let Some(listing) = &listing
-            && let Some(previous) = self.catalog.list(&id)
-        {
-            observation.wants_confirmation = previous.needs_confirming_listing(listing, now);
+        if let Some(compared) = &mut listing {
+            if let Some(task) = self.renewed_task(now, compared) {
+                **compared = task.compare(compared.listing.clone(), now);
+            }
+            observation.wants_confirmation = compared.wants_confirmation;
         }
 
         let is_demanded = job.is_requested();
         let is_gray = job.plan.rollout.is_some();
         let is_first_of_run = job.is_first_since(self.started);
         if !self.engine.handle_observation(now, job, &observation) {
+            if let Some(compared) = listing {
+                self.effects.push(NodeEffect::Discard(compared));
+            }
             return;
         }
         // Otherwise a daemon that keeps crashing early would start each time from older evidence,
@@ -289,8 +280,9 @@ impl Node {
         if is_gray {
             self.compare_gray_outputs(now, &id, &observation);
         }
-        if let Some(listing) = listing {
-            self.update_list(now, &id, &listing);
+        if let Some(mut compared) = listing {
+            self.update_list(now, &id, &mut compared);
+            self.effects.push(NodeEffect::Discard(compared));
         }
         if is_demanded {
             self.answer_demand(now, &id, observation);

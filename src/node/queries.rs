@@ -119,6 +119,14 @@ impl Node {
         self.catalog.entry_count() - self.catalog.registry().sources.len()
     }
 
+    /// How many sources have yet to give their first list.
+    pub(crate) fn unlisted_source_count(&self) -> usize {
+        let sources = self.catalog.registry().sources.iter();
+        sources
+            .filter(|source| self.catalog.list(&source.listing_id()).is_none())
+            .count()
+    }
+
     /// The names of the skills that this node probes.
     pub(crate) fn own_skills(&self) -> impl Iterator<Item = Arc<str>> {
         self.engine.published_plans().map(|plan| plan.id.clone())

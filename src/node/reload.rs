@@ -1,16 +1,17 @@
-//! Brings the engine and the fleet in line with the catalog: at the start, after a reload, and when
-//! a source's list changes.
+//! Moves the catalog to a configuration, at the start and at a reload, and drops what has left it.
+//! The engine follows through the backlog.
 //!
 //! The driver reads and validates the files. Only a whole, usable configuration arrives here.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::catalog::CatalogChange;
-use super::{Node, NodeEffect, StoreWrite};
+use super::backlog::BacklogStep;
+use super::{ComparedConfig, Node, NodeEffect, StoreWrite};
 use crate::alert::NotificationRenderer;
 use crate::check::Redactor;
-use crate::model::{PlanRole, Timestamp};
-use crate::registry::Registry;
+use crate::model::Timestamp;
+use crate::registry::{Registry, SourceSkills};
 use crate::wire::{Reason, Record};
 
 /// The user's files, with what the driver has worked out from them and from its environment.
@@ -32,21 +33,42 @@ pub(super) enum RemovalScope {
 
 impl Node {
     /// Replaces the configuration. Skills that are unchanged keep their state and their schedule.
-    pub(crate) fn handle_config(&mut self, now: Timestamp, config: NodeConfig) {
-        self.catalog.set_config(config.registry, config.redactor);
+    pub(crate) fn handle_config(
+        &mut self,
+        now: Timestamp,
+        config: NodeConfig,
+        compared: ComparedConfig,
+    ) {
+        let ComparedConfig {
+            mut skills,
+            repinned,
+            lists,
+        } = compared;
+        skills.retain(|id, _| self.is_current_list(id, lists.get(id)));
+        let replaced = self.catalog.set_config(config.registry, config.redactor);
         self.alerting.set_renderer(config.renderer);
-        self.load_catalog(now);
+        self.load_catalog(now, skills);
+
+        let mut unpinned = repinned.clone();
+        unpinned.retain(|id| !self.catalog.is_pinned(id));
+        self.backlog.push(BacklogStep::Unpinned(unpinned));
+        for id in repinned {
+            self.backlog.push(BacklogStep::Repinned(id.into()));
+        }
+        self.backlog
+            .push(BacklogStep::Discard(Box::new((replaced, lists))));
     }
 
     /// Rebuilds the catalog from its registry, and drops all that belonged to what has left it.
-    pub(super) fn load_catalog(&mut self, now: Timestamp) {
+    /// `built` has the skills of those sources that need not be built here, by listing id.
+    pub(super) fn load_catalog(&mut self, now: Timestamp, built: HashMap<String, SourceSkills>) {
         let settings = self.catalog.settings();
         self.engine
             .handle_limits(settings.concurrency, settings.sampling);
         self.engine.handle_watch_limits(settings.watch_list);
 
-        let change = self.catalog.rebuild();
-        self.apply_catalog_change(now, change, RemovalScope::ThisNode);
+        let change = self.catalog.rebuild(built);
+        self.apply_catalog_change(change, RemovalScope::ThisNode);
 
         let sources = self.catalog.registry().sources.iter();
         let never_listed: Vec<_> = sources
@@ -56,7 +78,7 @@ impl Node {
         for id in &never_listed {
             self.adopt_peer_list(now, id);
         }
-        self.announce_skills(now);
+        self.backlog.push(BacklogStep::Announce);
 
         self.catalog
             .prune_learned(|id| self.engine.state(id).is_some());
@@ -88,45 +110,7 @@ impl Node {
         self.dormant_states.shrink_to_fit();
     }
 
-    /// Removes what has left the catalog, and gives the engine the plans that run on this node.
-    pub(super) fn apply_catalog_change(
-        &mut self,
-        now: Timestamp,
-        change: CatalogChange,
-        scope: RemovalScope,
-    ) {
-        self.catalog_revision += 1;
-        let has_removed = !change.removed.is_empty();
-        for id in change.removed {
-            self.remove_skill(now, id, scope);
-        }
-
-        let skills = change
-            .plans
-            .iter()
-            .filter(|plan| !matches!(plan.role, PlanRole::Listing { .. }))
-            .map(|plan| plan.id.clone());
-        self.effects
-            .push(NodeEffect::AcceptReports(skills.collect()));
-
-        let (here, elsewhere): (Vec<_>, Vec<_>) = change.plans.into_iter().partition(|plan| {
-            self.fleet.is_running(&plan.id) || self.catalog.runs_on_every_node(plan)
-        });
-        for plan in &elsewhere {
-            self.stop_running(now, &plan.id);
-        }
-        self.engine.handle_plans(now, here.iter().cloned(), |id| {
-            self.dormant_states.remove(id)
-        });
-        self.review_contracts(now, &here);
-
-        self.ownership.note_catalog_change();
-        if has_removed {
-            self.announce_skills(now);
-        }
-    }
-
-    fn remove_skill(&mut self, now: Timestamp, id: Arc<str>, scope: RemovalScope) {
+    pub(super) fn remove_skill(&mut self, now: Timestamp, id: Arc<str>, scope: RemovalScope) {
         let is_claimed = self.fleet.is_sharing() && self.fleet.is_running(&id);
         // A skill that another node still has stays in the engine until it has been handed over.
         let awaits_handover =

@@ -41,7 +41,7 @@ impl Node {
         }
         // Once the skill's snapshot is stored these do not come up again, so they are stored first.
         if pending.has_alert_events {
-            self.save_alerts(now);
+            self.save_alerts_first(now);
         }
         // An event that was stored without its snapshot would happen a second time after a crash.
         let mut writes = pending.events;

@@ -27,7 +27,7 @@ pub(crate) enum StoreWrite {
     /// Drops the snapshot of a skill that is gone. Its history stays.
     ForgetSkill(Arc<str>),
     /// A source's last good list, or `None` when the source is gone.
-    Listing(String, Option<Box<KnownTools>>),
+    Listing(String, Option<Arc<KnownTools>>),
     /// The calls counted against the `max_calls_per_day` of a scope.
     Calls(String, CallCounts),
     Probe(Arc<str>, ProbeRow),

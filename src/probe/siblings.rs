@@ -93,6 +93,13 @@ impl SiblingSkills {
         Self { links, ..self }
     }
 
+    /// Outlines the suppliers now if a search will need them, so that no probe has to.
+    pub(crate) fn outline_ahead(&self) {
+        if !self.board().searches.is_empty() {
+            self.suppliers();
+        }
+    }
+
     /// Fixes the values that searches see until the next round. A command calls this between its
     /// rounds of probes, so that their order within a round changes nothing.
     pub(crate) fn begin_round(&self) {
@@ -184,8 +191,10 @@ impl Prober {
         let all = siblings.suppliers();
         let position = |name: &String| all.iter().position(|it| it.outline.name == *name);
         let extra = extra.iter().filter_map(position).collect();
-        let steps = supply_steps(all, &SkillOutline::of(skill), extra);
         let mut pool = siblings.fetched.lock().await;
+        // Choosing among thousands takes milliseconds, so other probes get a turn between choices.
+        tokio::task::yield_now().await;
+        let steps = supply_steps(all, &SkillOutline::of(skill), extra);
         let is_stale = |pool: &ValuePool, index| {
             let entry = pool.0.get(&index);
             entry.is_none_or(|it| asked_at.saturating_duration_since(it.read_at) > max_age)

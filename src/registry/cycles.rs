@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::slice;
 
-use crate::config::{LocatedManifest, Problems};
+use super::links::{LinkedNames, SkillLinks};
+use crate::config::Problems;
 use crate::text::one_line;
 
 const MAX_CYCLE_CHARS: usize = 300;
@@ -13,35 +14,31 @@ const MAX_CYCLE_CHARS: usize = 300;
 /// A skill on the path that the search is following.
 struct SearchFrame<'a> {
     id: &'a str,
-    definition: &'a LocatedManifest,
+    depends_on: &'a LinkedNames,
     /// Its dependencies that have not been followed yet.
     unvisited: slice::Iter<'a, String>,
 }
 
 impl<'a> SearchFrame<'a> {
-    fn new(id: &'a str, definition: &'a LocatedManifest) -> Self {
+    fn new(id: &'a str, depends_on: &'a LinkedNames) -> Self {
         Self {
             id,
-            definition,
-            unvisited: definition.manifest.depends_on.iter(),
+            depends_on,
+            unvisited: depends_on.names.iter(),
         }
     }
 }
 
-/// Reports an error at each dependency that closes a cycle. `definitions` pairs each skill's id
-/// with its definition.
-pub(crate) fn check(definitions: Vec<(String, &LocatedManifest)>, problems: &mut Problems) {
-    let dependents: BTreeMap<String, &LocatedManifest> = definitions
-        .into_iter()
-        .filter(|(_, definition)| !definition.manifest.depends_on.is_empty())
-        .collect();
+/// Reports an error at each dependency that closes a cycle.
+pub(super) fn check(links: &[SkillLinks], problems: &mut Problems) {
+    let dependents = BTreeMap::from_iter(links.iter().map(|it| (&it.id, &it.depends_on)));
     let mut visited = HashSet::new();
-    for (start, definition) in &dependents {
+    for (&start, depends_on) in &dependents {
         if !visited.insert(start.as_str()) {
             continue;
         }
         // The search keeps its own stack, because recursion could overflow on a long chain.
-        let mut path = vec![SearchFrame::new(start, definition)];
+        let mut path = vec![SearchFrame::new(start, depends_on)];
         let mut on_path = HashSet::from([start.as_str()]);
         while let Some(current) = path.last_mut() {
             let Some(dependency) = current.unvisited.next() else {
@@ -50,13 +47,13 @@ pub(crate) fn check(definitions: Vec<(String, &LocatedManifest)>, problems: &mut
                 continue;
             };
             if on_path.contains(dependency.as_str()) {
-                let place = current.definition.place_of(["depends_on"]);
+                let place = current.depends_on.place.clone();
                 problems.error(place, describe_cycle(&path, dependency));
-            } else if let Some(definition) = dependents.get(dependency)
+            } else if let Some(depends_on) = dependents.get(dependency)
                 && visited.insert(dependency)
             {
                 on_path.insert(dependency);
-                path.push(SearchFrame::new(dependency, definition));
+                path.push(SearchFrame::new(dependency, depends_on));
             }
         }
     }

@@ -43,7 +43,7 @@ impl Registry {
         let mut probe_files = self.snapshot.probe_files.clone();
         for file in config.iter_mut().chain(&mut probe_files) {
             if file.path == path {
-                file.text = text.into();
+                file.text = Arc::new(text.into());
             }
         }
         self.rebuild_from(config, probe_files)

@@ -2,25 +2,29 @@
 //!
 //! A misspelt one would otherwise show only in an outage, when it is needed.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use super::links::SkillLinks;
 use super::probe_files::may_be_listed;
-use crate::config::{LocatedManifest, Problems, Settings, SkillSource};
-use crate::model::suggest;
+use crate::config::{Problems, Settings, SkillSource};
+use crate::model::Suggester;
 use crate::text::one_line;
 
 const MAX_QUOTED_CHARS: usize = 200;
 
-/// Reports the mistakes in `definitions`, each of which comes with the id of its skill.
+/// Reports the mistakes in `links`.
 pub(super) fn check(
-    definitions: &[(String, &LocatedManifest)],
+    links: &[SkillLinks],
     probe_file_ids: &HashSet<Arc<str>>,
     settings: &Settings,
     problems: &mut Problems,
 ) {
-    for (id, definition) in definitions {
-        for name in &definition.manifest.fallbacks {
+    let suggester = Suggester::default();
+    let known = LazyCell::new(|| BTreeSet::from_iter(probe_file_ids.iter().map(|id| &**id)));
+    for SkillLinks { id, fallbacks, .. } in links {
+        for name in &fallbacks.names {
             let quoted = one_line(name, MAX_QUOTED_CHARS);
             let is_source = |source: &SkillSource| source.name == *name;
             let message = if name == id {
@@ -29,15 +33,13 @@ pub(super) fn check(
                 continue;
             } else if name.contains('*') || settings.sources.defined.iter().any(is_source) {
                 format!("`fallbacks`: `{quoted}` is not one skill; name each, as in `server/tool`")
-            } else if may_be_listed(settings, name) || definition.is_unset("fallbacks") {
+            } else if may_be_listed(settings, name) || fallbacks.has_unset {
                 continue;
             } else {
-                let mut known: Vec<&str> = probe_file_ids.iter().map(|id| &**id).collect();
-                known.sort_unstable();
-                let hint = suggest(name, known);
+                let hint = suggester.suggest(name, known.iter().copied());
                 format!("`fallbacks`: there is no skill `{quoted}`; {hint}")
             };
-            problems.error(definition.place_of(["fallbacks"]), message);
+            problems.error(fallbacks.place.clone(), message);
         }
     }
 }

@@ -44,10 +44,12 @@ pub(super) fn read_referenced(path: &Path) -> io::Result<String> {
 }
 
 fn read_up_to(path: &Path, max_bytes: usize) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(max_bytes as u64 + 1)
-        .read_to_end(&mut bytes)?;
+    let file = File::open(path)?;
+    let limit = max_bytes as u64 + 1;
+    // A buffer that doubles as it fills would take up to three times the size of the file.
+    let expected_bytes = file.metadata().map_or(0, |found| found.len().min(limit));
+    let mut bytes = Vec::with_capacity(expected_bytes as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
     if bytes.len() > max_bytes {
         return Err(io::Error::other(format!(
             "it is over {}; split it",

@@ -4,7 +4,7 @@
 //! remembered and polled for changes. `config::import::clients` parses them.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -225,6 +225,8 @@ fn read_servers(
     context: &mut ParseContext,
 ) -> Vec<ImportedServer> {
     let mut servers: Vec<ImportedServer> = Vec::new();
+    // The position of each server that is switched on, by its name.
+    let mut positions = HashMap::<String, usize>::new();
     for config in &settings.sources.client_configs {
         let found = if config.is_enabled {
             read_client_config(config, environment, files_read, context)
@@ -239,10 +241,8 @@ fn read_servers(
             }
             let is_on = server.switches.is_ok();
             let namesake = |name: &str| {
-                servers
-                    .iter()
-                    .map(|imported| &imported.server)
-                    .find(|other| is_on && other.name == name && other.switches.is_ok())
+                let position = positions.get(name).filter(|_| is_on)?;
+                Some(&servers[*position].server)
             };
             let defined = &settings.sources.defined;
             let own = defined.iter().find(|source| source.name == server.name);
@@ -259,10 +259,15 @@ fn read_servers(
                         format!("`{name}` is already defined at {first}, so this one is left out");
                     context.problems.note(server.place, message);
                 }
-                None => servers.push(ImportedServer {
-                    server,
-                    assume_reads: config.assume_reads,
-                }),
+                None => {
+                    if is_on {
+                        positions.insert(server.name.clone(), servers.len());
+                    }
+                    servers.push(ImportedServer {
+                        server,
+                        assume_reads: config.assume_reads,
+                    });
+                }
             }
         }
     }

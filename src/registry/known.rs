@@ -8,11 +8,12 @@
 //! This file is pure: listings and the time are passed in.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::check::Redactor;
-use crate::drift::{ToolSignature, find_successor};
+use crate::drift::{SuccessorFinder, ToolSignature};
 use crate::model::{
     Duration, FunctionPresence, ListedSkill, Listing, MAX_FUNCTIONS, MAX_LISTED_SKILLS, Timestamp,
     name_error,
@@ -96,9 +97,16 @@ impl KnownTools {
             recently_added: self.recently_added.clone(),
             last_removal: self.last_removal,
         };
+        let is_new = |tool: &&ListedSkill| !self.tools.contains_key(&tool.name);
+        let new_tools = listing
+            .tools
+            .iter()
+            .filter(is_new)
+            .take(MAX_SUCCESSOR_CANDIDATES);
+        let successors = SuccessorFinder::among(new_tools.map(comparable));
         for (name, tool) in &self.tools {
             if !next.tools.contains_key(name) {
-                self.carry_over_absent_tool(name, tool, listing, now, &mut next);
+                self.carry_over_absent_tool(name, tool, listing, &successors, now, &mut next);
             }
         }
         if self.is_complete {
@@ -169,6 +177,7 @@ impl KnownTools {
         name: &str,
         tool: &ListedSkill,
         listing: &Listing,
+        successors: &SuccessorFinder,
         now: Timestamp,
         next: &mut Self,
     ) {
@@ -181,7 +190,7 @@ impl KnownTools {
         if listing.is_complete {
             missing.listings += 1;
             if missing.successor.is_none() {
-                missing.successor = self.find_successor(tool, listing);
+                missing.successor = successors.find(&comparable(tool)).map(String::from);
             }
         }
         let listings_to_remove = if listing.tools.is_empty() {
@@ -202,17 +211,6 @@ impl KnownTools {
             };
             next.removed.insert(name.to_owned(), removed);
         }
-    }
-
-    /// The name of the tool that is new in `listing` and seems to be `absent` under another name.
-    fn find_successor(&self, absent: &ListedSkill, listing: &Listing) -> Option<String> {
-        let candidates = listing
-            .tools
-            .iter()
-            .filter(|tool| !self.tools.contains_key(&tool.name))
-            .take(MAX_SUCCESSOR_CANDIDATES)
-            .map(comparable);
-        find_successor(&comparable(absent), candidates).map(String::from)
     }
 
     /// Whether an absent tool was never meant to stay: it was added recently, and its source has
@@ -250,14 +248,17 @@ impl KnownTools {
 
     /// A copy that is safe to store or to share. A tool whose declaration holds a secret keeps only
     /// its name, and which function holds that.
-    pub(crate) fn without_secrets(&self, redactor: &Redactor) -> Self {
-        let mut redacted = self.clone();
+    pub(crate) fn without_secrets(self: &Arc<Self>, redactor: &Redactor) -> Arc<Self> {
+        if redactor.knows_no_secrets() {
+            return self.clone();
+        }
+        let mut redacted = Self::clone(self);
         for tool in redacted.tools.values_mut() {
             let function = tool.function.take();
             redactor.withhold_if_secret(tool);
             tool.function = function;
         }
-        redacted
+        Arc::new(redacted)
     }
 }
 

@@ -4,6 +4,7 @@
 //! Loading never stops at a mistake, so that `validate` can show all of them at once. It starts no
 //! program and makes no request.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use super::files::{self, SYSTEM_ENVIRONMENT};
 use super::imports::{self, WatchedFiles};
+use super::links::SkillLinks;
 use super::probe_files::{self, LoadedProbeFiles};
 use super::problems::{
     InvalidConfig, RedactedProblems, place_of_setting, redact_problems, report_unreadable,
@@ -19,11 +21,10 @@ use super::problems::{
 use super::snapshot::{FileSnapshot, SecretReader, SecretTexts, SourceText};
 use super::{McpProbe, Registry, cycles, fallbacks, read_routing_tests, templates, workflows};
 use crate::config::{
-    Environment, IdentifiedManifest, LocatedManifest, McpToolRef, ParseContext, Problems, Settings,
-    SkillBuilder,
+    Environment, IdentifiedManifest, McpToolRef, ParseContext, Problems, Settings, SkillBuilder,
 };
 use crate::drift::LockFile;
-use crate::model::{FileLine, near_miss};
+use crate::model::{FileLine, Suggester};
 
 /// Reads only skillwatch.yaml and the alert templates that it names, for commands that need no
 /// skills. Problems and secrets are added to `context`.
@@ -183,10 +184,12 @@ impl Registry {
         let LoadedProbeFiles {
             mut skills,
             deferred,
+            mut links,
         } = probe_files;
-        let definitions = definitions_by_id(&settings, &deferred);
-        fallbacks::check(&definitions, &probe_file_ids, &settings, problems);
-        cycles::check(definitions, problems);
+        probe_files::note_unknown_dependencies(&links, &probe_file_ids, &settings, problems);
+        links.splice(..0, links_of_tools(&settings));
+        fallbacks::check(&links, &probe_file_ids, &settings, problems);
+        cycles::check(&links, problems);
 
         let mut builder = SkillBuilder::new(&settings);
         let mut mcp_probes = Vec::new();
@@ -195,7 +198,7 @@ impl Registry {
             located: definition,
         } in deferred
         {
-            probe_files::add_notes(&definition, &probe_file_ids, &settings, problems);
+            probe_files::add_notes(&definition, problems);
             match definition.mcp_tool() {
                 Some(McpToolRef { server, tool }) if !definition.is_unset("call") => mcp_probes
                     .push(McpProbe {
@@ -209,9 +212,10 @@ impl Registry {
         }
         problems.append(&mut builder.problems);
 
+        mcp_probes.sort_by(|a, b| a.server.cmp(&b.server));
+
         let may_exist_later = |name: &str| {
-            mcp_probes.iter().any(|probe| probe.id == name)
-                || probe_files::may_be_listed(&settings, name)
+            probe_file_ids.contains(name) || probe_files::may_be_listed(&settings, name)
         };
         workflows::check(&skills, may_exist_later, problems);
 
@@ -238,7 +242,7 @@ impl Registry {
     #[must_use]
     pub(crate) fn with_imports_reloaded(mut self) -> Self {
         let mut context = self.context_before_imports.clone();
-        let is_called = |server: &str| self.mcp_probes.iter().any(|probe| probe.server == server);
+        let is_called = |server: &str| !self.mcp_probes_calling(server).is_empty();
         let merged = imports::merge_sources(&self.settings, is_called, &mut context);
         self.sources = merged.sources.into_iter().map(Arc::new).collect();
         self.imported_files = merged.files_read;
@@ -269,12 +273,14 @@ impl Registry {
             .filter(|source| source.is_server())
             .map(|source| source.name.as_str())
             .collect();
+        let known: HashSet<_> = server_names.iter().collect();
+        let suggester = Suggester::default();
         for probe in self.mcp_probes.iter() {
             let server = probe.server.as_str();
-            if server_names.contains(&server) {
+            if known.contains(&server) {
                 continue;
             }
-            let hint = match near_miss(server, server_names.iter().copied()) {
+            let hint = match suggester.near_miss(server, server_names.iter().copied()) {
                 Some(name) => format!("did you mean `{name}`?"),
                 None => "add it there".to_owned(),
             };
@@ -320,23 +326,19 @@ impl Registry {
     }
 }
 
-/// The definitions that may name other skills: those under a source's `tools`, and the `deferred`
-/// ones from probe files. Each comes with the id of its skill.
-fn definitions_by_id<'a>(
-    settings: &'a Settings,
-    deferred: &'a [IdentifiedManifest],
-) -> Vec<(String, &'a LocatedManifest)> {
-    let mut definitions = Vec::new();
+/// What the settings under each source's `tools` say of other skills.
+fn links_of_tools(settings: &Settings) -> Vec<SkillLinks> {
+    let mut links = Vec::new();
     let overridden = settings.sources.overrides.iter().map(|entry| &entry.source);
     for source in settings.sources.defined.iter().chain(overridden) {
         for (tool, definition) in source.tools.iter() {
-            definitions.push((format!("{}{tool}", source.prefix), definition));
+            links.extend(SkillLinks::of(
+                &format!("{}{tool}", source.prefix),
+                definition,
+            ));
         }
     }
-    for held in deferred {
-        definitions.push((held.id.clone(), &held.located));
-    }
-    definitions
+    links
 }
 
 /// Reads the lock file. One that does not exist is empty, and so is one that has a mistake.

@@ -18,6 +18,7 @@ mod functions;
 mod imports;
 mod known;
 mod labels;
+mod links;
 mod listing;
 mod load;
 mod logins;
@@ -79,6 +80,7 @@ pub(crate) struct Registry {
     pub snapshot: Arc<FileSnapshot>,
     /// What `redactor` was built from.
     secrets: Arc<Secrets>,
+    /// Sorted by server.
     mcp_probes: Arc<[McpProbe]>,
     /// The ids of all skills in probe files. They take precedence over listed tools.
     probe_file_ids: Arc<HashSet<Arc<str>>>,
@@ -132,9 +134,13 @@ impl Registry {
 
     /// The probe files that call a tool of `source`.
     fn mcp_probes_of<'a>(&'a self, source: &'a SkillSource) -> impl Iterator<Item = &'a McpProbe> {
-        self.mcp_probes
-            .iter()
-            .filter(|probe| probe.server == source.name)
+        self.mcp_probes_calling(&source.name).iter()
+    }
+
+    fn mcp_probes_calling(&self, server: &str) -> &[McpProbe] {
+        let from = self.mcp_probes.partition_point(|it| *it.server < *server);
+        let to = self.mcp_probes.partition_point(|it| *it.server <= *server);
+        &self.mcp_probes[from..to]
     }
 
     /// The ids of the pinned skills that came from `source`.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{self, FileFinder};
+use super::links::SkillLinks;
 use super::problems::{place_of_setting, report_unreadable};
 use super::snapshot::SourceText;
 use crate::config::{
@@ -24,6 +25,8 @@ pub(crate) struct LoadedProbeFiles {
     pub skills: Vec<Arc<Skill>>,
     /// The other definitions, each with the id of its skill.
     pub deferred: Vec<IdentifiedManifest>,
+    /// Those of both kinds that name other skills.
+    pub(super) links: Vec<SkillLinks>,
 }
 
 impl LoadedProbeFiles {
@@ -75,9 +78,11 @@ pub(super) fn parse(
     loop {
         let mut builder = SkillBuilder::new(settings);
         let mut skills = Vec::new();
+        let mut links = Vec::new();
         for SourceText { path, text } in sources {
             let build = |id: &str, definition: &LocatedManifest, context: &mut ParseContext| {
-                add_notes(definition, &HashSet::new(), settings, &mut context.problems);
+                add_notes(definition, &mut context.problems);
+                links.extend(SkillLinks::of(id, definition));
                 skills.push(Arc::new(builder.build(id, definition)));
             };
             parser.add(text, path, environment, context, build);
@@ -91,7 +96,14 @@ pub(super) fn parse(
         }
         context.problems.append(&mut builder.problems);
         let deferred = parser.finish(context);
-        return LoadedProbeFiles { skills, deferred };
+        for held in &deferred {
+            links.extend(SkillLinks::of(&held.id, &held.located));
+        }
+        return LoadedProbeFiles {
+            skills,
+            deferred,
+            links,
+        };
     }
 }
 
@@ -131,12 +143,7 @@ fn is_probe_file(path: &Path) -> bool {
 
 /// Adds a note for each thing in `definition` that is allowed, but probably does not do what the
 /// user expects.
-pub(crate) fn add_notes(
-    definition: &LocatedManifest,
-    probe_file_ids: &HashSet<Arc<str>>,
-    settings: &Settings,
-    problems: &mut Problems,
-) {
+pub(crate) fn add_notes(definition: &LocatedManifest, problems: &mut Problems) {
     let manifest = &definition.manifest;
     if manifest.verification.is_some() {
         problems.note(
@@ -151,12 +158,23 @@ pub(crate) fn add_notes(
             "it has no `call`, so it is not probed; add one, like `call: {http: {url: …}}`",
         );
     }
-    for name in &manifest.depends_on {
-        if !probe_file_ids.contains(name.as_str()) && !may_be_listed(settings, name) {
-            problems.note(
-                definition.place_of(["depends_on"]),
-                format!("`{name}` is not a skill that is watched here"),
-            );
+}
+
+/// Adds a note for each dependency that is not a skill here.
+pub(super) fn note_unknown_dependencies(
+    links: &[SkillLinks],
+    probe_file_ids: &HashSet<Arc<str>>,
+    settings: &Settings,
+    problems: &mut Problems,
+) {
+    for SkillLinks { depends_on, .. } in links {
+        for name in &depends_on.names {
+            if !probe_file_ids.contains(name.as_str()) && !may_be_listed(settings, name) {
+                problems.note(
+                    depends_on.place.clone(),
+                    format!("`{name}` is not a skill that is watched here"),
+                );
+            }
         }
     }
 }

@@ -38,7 +38,8 @@ pub(crate) struct FileSnapshot {
 #[derive(Clone)]
 pub(super) struct SourceText {
     pub path: PathBuf,
-    pub text: Arc<str>,
+    /// As it was read, since an `Arc<str>` would be a second copy.
+    pub text: Arc<String>,
 }
 
 /// How the secret files on disk differ from a snapshot.

@@ -4,14 +4,15 @@
 //! One whose tool has no declaration is put on hold, with a message that says why. This file does
 //! no I/O.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::known::comparable;
 use super::{KnownTools, Registry};
 use crate::config::{McpEndpoint, SkillBuilder, SkillSource, SourceEntry, SourceOrigin};
-use crate::drift::{ToolSignature, find_successor};
-use crate::model::{Hold, ListedSkill, Plan, Skill, near_miss};
+use crate::drift::{SuccessorFinder, ToolSignature};
+use crate::model::{Hold, ListedSkill, Plan, Skill, Suggester};
 use crate::probe::SiblingSkills;
 use crate::wire::Reason;
 
@@ -22,6 +23,13 @@ pub(crate) struct SourceSkills {
     pub skills: Vec<Arc<Skill>>,
     /// What the skills share when parameters are generated for one of them.
     pub siblings: Arc<SiblingSkills>,
+}
+
+/// What is kept from one absent tool to the next while their new names are looked for.
+#[derive(Default)]
+struct NameSearch<'a> {
+    unpinned_tools: OnceCell<SuccessorFinder<'a>>,
+    suggester: Suggester,
 }
 
 impl Registry {
@@ -126,9 +134,10 @@ impl Registry {
         tools: &BTreeSet<&str>,
         probed_count: usize,
     ) -> Vec<Skill> {
+        let search = NameSearch::default();
         let entry_of = |tool: &str| SourceEntry {
             source,
-            listed: self.declaration_of(source, tool, known),
+            listed: self.declaration_of(source, tool, known, &search),
             outage: known.and_then(|known| function_outage(source, tool, known)),
             siblings: probed_count,
         };
@@ -152,13 +161,14 @@ impl Registry {
         source: &SkillSource,
         tool: &str,
         known: Option<&'a KnownTools>,
+        search: &NameSearch<'a>,
     ) -> Result<&'a ListedSkill, Hold> {
         let pending = || Hold::new(Reason::Pending, "its source has not listed it yet");
         let known = known.ok_or_else(pending)?;
         match known.tools.get(tool) {
             Some(declared) if !declared.is_withheld => Ok(declared),
             None if known.is_complete => {
-                let hint = match self.likely_new_name(source, tool, known) {
+                let hint = match self.likely_new_name(source, tool, known, search) {
                     Some(name) => format!("; it is probably `{name}` now"),
                     None => String::new(),
                 };
@@ -175,6 +185,7 @@ impl Registry {
         source: &SkillSource,
         tool: &str,
         known: &'a KnownTools,
+        search: &NameSearch<'a>,
     ) -> Option<&'a str> {
         let removed = known.removed.get(tool);
         if let Some(name) = removed.and_then(|removed| removed.successor.as_deref()) {
@@ -191,13 +202,16 @@ impl Registry {
                 .tools
                 .values()
                 .filter(|other| pin_of(&other.name).is_none());
-            return find_successor(&pinned, unpinned_tools.map(comparable));
+            let gather = || SuccessorFinder::among(unpinned_tools.map(comparable));
+            return search.unpinned_tools.get_or_init(gather).find(&pinned);
         }
         // A tool that once existed under this name is not misspelt.
         if removed.is_some() {
             return None;
         }
-        near_miss(tool, known.tools.keys().map(String::as_str))
+        search
+            .suggester
+            .near_miss(tool, known.tools.keys().map(String::as_str))
     }
 }
 

@@ -3,7 +3,7 @@
 //! Each source is listed once, on the spot, and nothing is remembered from earlier runs. No skill
 //! is probed here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -33,6 +33,18 @@ pub(crate) struct DiscoveredTargets {
     pub labels: HashMap<Arc<str>, SkillLabels>,
     /// A sentence for each announced function that is refused.
     pub warnings: Vec<String>,
+}
+
+/// All that the probe files and the listed sources have, before any is chosen.
+#[derive(Default)]
+struct Candidates<'a> {
+    targets: HashMap<Arc<str>, ProbeTarget>,
+    labels: HashMap<Arc<str>, SkillLabels>,
+    warnings: Vec<String>,
+    /// The sources that could not be listed.
+    unlisted: Vec<&'a SkillSource>,
+    /// The listing id of the one among them that lists functions.
+    unlisted_functions: Option<Arc<str>>,
 }
 
 /// The targets of one source, and the listing that they come from.
@@ -72,14 +84,91 @@ impl Registry {
             .await
     }
 
-    /// The same, for only the targets that `filter` chooses. Fails if it names a server or a tag
-    /// that does not exist, or chooses nothing.
+    /// The skills that have one of these names. A name that none has is passed over.
+    pub(crate) async fn discover_named(
+        &self,
+        prober: &Prober,
+        names: &[String],
+    ) -> Vec<Arc<Skill>> {
+        if names.is_empty() {
+            return Vec::new();
+        }
+        let filter = LabelFilter::default();
+        let mut found = self
+            .find_candidates(prober, names, &filter)
+            .await
+            .unwrap_or_default();
+        let named = names
+            .iter()
+            .filter_map(|name| found.targets.remove(name.as_str()));
+        named.filter_map(|target| target.skill().cloned()).collect()
+    }
+
+    /// As [`Registry::discover_targets`], for only the targets that `filter` chooses. Fails if it
+    /// names a server or a tag that does not exist, or chooses nothing.
     pub(crate) async fn discover_filtered(
         &self,
         prober: &Prober,
         patterns: &[String],
         filter: &LabelFilter,
     ) -> Result<DiscoveredTargets, String> {
+        let Candidates {
+            mut targets,
+            labels,
+            warnings,
+            unlisted,
+            unlisted_functions,
+        } = self.find_candidates(prober, patterns, filter).await?;
+        if !unlisted.iter().any(|source| can_list_tags(source)) {
+            let configured = self
+                .sources
+                .iter()
+                .flat_map(|source| self.configured_tags(source));
+            let listed = labels.values().flat_map(|it| &it.tags);
+            filter
+                .tags
+                .check(configured.chain(listed).map(String::as_str))?;
+        }
+        let unlisted_ids: HashSet<_> = unlisted.iter().map(|it| it.listing_id()).collect();
+        let is_chosen = |id: &Arc<str>| match labels.get(id) {
+            Some(its) => {
+                filter.admits(its.server.as_deref(), &its.tags) || unlisted_ids.contains(&**id)
+            }
+            None => filter.is_empty(),
+        };
+
+        let plans = targets.values().map(ProbeTarget::plan).collect();
+        let selected_ids: Vec<_> = match select_skills(plans, patterns) {
+            Ok(plans) => plans.into_iter().map(|plan| plan.id.clone()).collect(),
+            Err(why) if !filter.is_empty() && unlisted_functions.is_none() => {
+                return Err(format!("of the servers and tags given, {why}"));
+            }
+            // The name may be a function's, and the user needs to know why those were not listed.
+            Err(why) => vec![unlisted_functions.ok_or(why)?],
+        };
+        let mut selected = Vec::new();
+        for id in selected_ids.iter().filter(|id| is_chosen(id)) {
+            if let Some(target) = targets.remove(id) {
+                selected.push(target);
+            }
+        }
+        if selected.is_empty() && !filter.is_empty() {
+            return Err(LabelFilter::NO_MATCH.into());
+        }
+        Ok(DiscoveredTargets {
+            targets: selected,
+            labels,
+            warnings,
+        })
+    }
+
+    /// Lists the sources that `patterns` and `filter` could choose a skill of.
+    async fn find_candidates(
+        &self,
+        prober: &Prober,
+        patterns: &[String],
+        filter: &LabelFilter,
+    ) -> Result<Candidates<'_>, String> {
         let mut targets = HashMap::new();
         let mut labels = HashMap::new();
         for skill in self.skills.iter() {
@@ -129,47 +218,12 @@ impl Registry {
             }
         }
         self.add_orphaned_pins(&mut targets);
-
-        if !unlisted.iter().any(|source| can_list_tags(source)) {
-            let configured = self
-                .sources
-                .iter()
-                .flat_map(|source| self.configured_tags(source));
-            let listed = labels.values().flat_map(|it| &it.tags);
-            filter
-                .tags
-                .check(configured.chain(listed).map(String::as_str))?;
-        }
-        let is_chosen = |id: &Arc<str>| match labels.get(id) {
-            Some(its) => {
-                filter.admits(its.server.as_deref(), &its.tags)
-                    || unlisted.iter().any(|source| source.listing_id() == **id)
-            }
-            None => filter.is_empty(),
-        };
-
-        let plans = targets.values().map(ProbeTarget::plan).collect();
-        let selected_ids: Vec<_> = match select_skills(plans, patterns) {
-            Ok(plans) => plans.into_iter().map(|plan| plan.id.clone()).collect(),
-            Err(why) if !filter.is_empty() && unlisted_functions.is_none() => {
-                return Err(format!("of the servers and tags given, {why}"));
-            }
-            // The name may be a function's, and the user needs to know why those were not listed.
-            Err(why) => vec![unlisted_functions.ok_or(why)?],
-        };
-        let mut selected = Vec::new();
-        for id in selected_ids.iter().filter(|id| is_chosen(id)) {
-            if let Some(target) = targets.remove(id) {
-                selected.push(target);
-            }
-        }
-        if selected.is_empty() && !filter.is_empty() {
-            return Err(LabelFilter::NO_MATCH.into());
-        }
-        Ok(DiscoveredTargets {
-            targets: selected,
+        Ok(Candidates {
+            targets,
             labels,
             warnings,
+            unlisted,
+            unlisted_functions,
         })
     }
 

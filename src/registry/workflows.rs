@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::config::Problems;
 use crate::model::workflow::{Workflow, WorkflowStep, reference_keys};
-use crate::model::{Skill, near_miss, suggest};
+use crate::model::{Skill, Suggester, near_miss, suggest};
 
 type SkillsById<'a> = HashMap<&'a str, &'a Skill>;
 
@@ -25,6 +25,7 @@ pub(crate) fn check(
         .iter()
         .map(|skill| (&*skill.plan.id, &**skill))
         .collect();
+    let suggester = Suggester::default();
     for skill in skills {
         let Some(workflow) = &skill.workflow else {
             continue;
@@ -38,7 +39,7 @@ pub(crate) fn check(
             let called = by_id.get(name);
             match called {
                 None if !may_exist_later(name) => {
-                    let hint = suggest(name, skills.iter().map(|skill| &*skill.plan.id));
+                    let hint = suggester.suggest(name, skills.iter().map(|skill| &*skill.plan.id));
                     report(format!("there is no skill `{name}`; {hint}"));
                 }
                 Some(called) if called.workflow.is_some() => report(format!(

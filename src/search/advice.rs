@@ -84,6 +84,39 @@ struct NearDuplicate {
     earlier: usize,
 }
 
+/// A set of terms in which each flips one bit. Two sets differ in at least as many terms as their
+/// bitmaps do in bits, which rules out nearly every pair without a look at its terms.
+struct TermBitmap {
+    bits: [u128; 4],
+    term_count: usize,
+}
+
+impl TermBitmap {
+    fn of(terms: &[TermId]) -> Self {
+        let mut bits = [0; 4];
+        for term in terms {
+            bits[*term as usize % 4] ^= 1 << (term / 4 % u128::BITS);
+        }
+        Self {
+            bits,
+            term_count: terms.len(),
+        }
+    }
+
+    fn may_be_similar_to(&self, other: &Self) -> bool {
+        let total = (self.term_count + other.term_count) as f64;
+        let max_unshared = (total * (1.0 - MIN_SIMILARITY) / (1.0 + MIN_SIMILARITY)) as u32 + 1;
+        let mut unshared = 0;
+        for (own, others) in self.bits.iter().zip(other.bits) {
+            unshared += (own ^ others).count_ones();
+            if unshared > max_unshared {
+                return false;
+            }
+        }
+        true
+    }
+}
+
 /// Pairs each skill with an earlier one that it resembles, unless they are never offered
 /// together: they are versions of one skill, or one excludes the other.
 ///
@@ -93,9 +126,10 @@ fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
     let mut skills_by_rare_term = HashMap::<TermId, Vec<usize>>::new();
     let mut pairs = Vec::new();
     let name = |position: usize| index.documents()[position].id.split('@').next();
+    let bitmaps = Vec::from_iter(index.purposes.iter().map(|terms| TermBitmap::of(terms)));
     for (later, terms) in index.purposes.iter().enumerate() {
         let mut rarest = terms.to_vec();
-        rarest.sort_by_key(|term| index.holders_of(*term));
+        rarest.sort_by_cached_key(|term| index.holders_of(*term));
         let min_shared = (MIN_SIMILARITY * terms.len() as f64).ceil() as usize;
         rarest.truncate(terms.len() + 1 - min_shared);
 
@@ -105,6 +139,7 @@ fn near_duplicates(index: &SearchIndex) -> Vec<NearDuplicate> {
             .iter()
             .filter_map(|term| skills_by_rare_term.get(term))
             .flat_map(|candidates| candidates.iter().take(MAX_CANDIDATES_PER_TERM))
+            .filter(|earlier| bitmaps[later].may_be_similar_to(&bitmaps[**earlier]))
             .find(|earlier| is_similar(terms, &index.purposes[**earlier]) && competes(**earlier));
         if let Some(&earlier) = similar {
             pairs.push(NearDuplicate { later, earlier });
@@ -144,6 +179,18 @@ mod tests {
             .into_iter()
             .map(|advice| advice.message)
             .collect()
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_bitmap_never_rules_out_similar_sets(
+            terms in proptest::collection::btree_map(0..2000_u32, 0..7_u8, 0..80),
+        ) {
+            let without = |side| terms.iter().filter(move |it| *it.1 != side).map(|it| *it.0);
+            let (a, b) = (Vec::from_iter(without(0)), Vec::from_iter(without(1)));
+            assert!(TermBitmap::of(&a).may_be_similar_to(&TermBitmap::of(&b)) || !is_similar(&a, &b));
+        }
     }
 
     #[test]

@@ -127,7 +127,7 @@ impl SimulatedDaemon {
                 NodeEffect::Publish(batch) => self.session.send(batch),
                 NodeEffect::Notify(notification) => self.outbox.push_back(*notification),
                 // The disk is written at every step, and there are no routers' reports.
-                NodeEffect::FlushStore | NodeEffect::AcceptReports(_) => {}
+                NodeEffect::FlushStore | NodeEffect::AcceptReports(_) | NodeEffect::Discard(_) => {}
                 _ => panic!("this effect needs a command, a peer, a reload or the calendar"),
             }
         }

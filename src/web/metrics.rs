@@ -2,6 +2,7 @@
 //!
 //! Every scrape is rendered from a fresh overview from the daemon, so nothing is counted here.
 
+use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
 use axum::extract::State;
@@ -99,13 +100,14 @@ impl MetricsWriter {
     }
 
     fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
-        let _ = write!(self.text, "skillwatch_{name}");
+        self.text.extend(["skillwatch_", name]);
+        for (index, (name, value)) in labels.iter().enumerate() {
+            self.text
+                .extend([if index == 0 { "{" } else { "," }, name, "=\""]);
+            self.text.extend([&*escape_label_value(value), "\""]);
+        }
         if !labels.is_empty() {
-            let labels: Vec<_> = labels
-                .iter()
-                .map(|(name, value)| format!("{name}=\"{}\"", escape_label_value(value)))
-                .collect();
-            let _ = write!(self.text, "{{{}}}", labels.join(","));
+            self.text.push('}');
         }
         let _ = writeln!(self.text, " {value}");
     }
@@ -306,9 +308,13 @@ impl MetricsWriter {
     }
 }
 
-fn escape_label_value(value: &str) -> String {
+fn escape_label_value(value: &str) -> Cow<'_, str> {
+    if !value.contains(['\\', '"', '\n']) {
+        return value.into();
+    }
     value
         .replace('\\', "\\\\")
         .replace('"', "\\\"")
         .replace('\n', "\\n")
+        .into()
 }

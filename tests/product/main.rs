@@ -38,6 +38,7 @@ mod live_data;
 mod login;
 mod mail;
 mod main_job;
+mod many_skills;
 mod mcp;
 mod mcp_http;
 mod nats;

@@ -5,7 +5,7 @@
 
 mod sampling;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -123,27 +123,29 @@ fn drop_removed_skills(
     registry: &Registry,
 ) -> Vec<String> {
     let functions = registry.sources.iter().find(|it| it.is_for_functions());
+    let mut found = HashSet::new();
+    // A source that is down lists nothing, which does not mean that its skills were removed. It
+    // shows up among the targets as a result for the source itself.
+    let mut sources_down = HashSet::new();
+    for SampledSkill { target, .. } in &samples.skills {
+        found.insert(&*target.plan().id);
+        if let ProbeTarget::KnownResult(plan, _) = target {
+            sources_down.insert(plan.id.trim_end_matches("/*"));
+        }
+    }
     let dropped = lock.skills.extract_if(.., |id, pin| {
         // A function that is not running may only be down, so its pin goes only if it is named.
         if functions.is_some_and(|source| pin.source.as_ref() == Some(&source.name)) {
             return samples.removed.contains(id);
         }
         let is_selected = options.skills.is_empty() || samples.removed.contains(id);
-        let mut found = samples.skills.iter().map(|sampled| sampled.target.plan());
-        is_selected && !is_source_down(pin, samples) && found.all(|plan| *plan.id != **id)
+        let is_source_down = pin
+            .source
+            .as_deref()
+            .is_some_and(|it| sources_down.contains(it));
+        is_selected && !is_source_down && !found.contains(id.as_str())
     });
     dropped.map(|(id, _)| id).collect()
-}
-
-/// A source that is down lists nothing, which does not mean that its skills were removed. It shows
-/// up among the targets as a result for the source itself.
-fn is_source_down(pin: &PinnedSkill, samples: &Samples) -> bool {
-    samples.skills.iter().any(|sampled| match &sampled.target {
-        ProbeTarget::KnownResult(plan, _) => {
-            pin.source.as_deref() == Some(plan.id.trim_end_matches("/*"))
-        }
-        ProbeTarget::Skill(..) => false,
-    })
 }
 
 /// Builds a pin from the cases of the last round, each with its outputs from all rounds.

@@ -3,7 +3,7 @@
 //! Several rounds are needed to tell stable values from those that change with every call, with the
 //! time, or with each start of a server. Nothing here writes the lock file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,8 +79,13 @@ pub(crate) async fn collect(
     // Naming a removed skill is the way to drop its pin, so it must not fail as an unknown name.
     let mut samples = Samples::default();
     let mut patterns = Vec::new();
+    let mut pinned = names.to_vec();
+    pinned.retain(|name| old_lock.skills.contains_key(name));
+    let existing = runner.find_skills(&pinned).await;
+    let existing: HashSet<_> = existing.iter().map(|skill| &*skill.plan.id).collect();
     for name in names {
         let is_removed = old_lock.skills.contains_key(name)
+            && !existing.contains(name.as_str())
             && runner.discover(std::slice::from_ref(name)).await.is_err();
         if is_removed {
             samples.removed.push(name.clone());

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{SkillBuilder, as_text};
 use crate::config::manifest::{INPUT_SCHEMA_KEYS, LocatedManifest, Manifest, OUTPUT_SCHEMA_KEYS};
@@ -143,12 +143,12 @@ impl SkillBuilder<'_> {
 /// A hash of the parts of the contract that the user wrote. It is stored, so it must be the same in
 /// every release.
 fn own_contract_hash(manifest: &Manifest) -> u32 {
-    let parts = json!([
-        manifest.description,
-        manifest.input_schema,
-        manifest.output_schema
-    ]);
-    short_hash(&parts.to_string())
+    let parts = [
+        &manifest.description,
+        &manifest.input_schema,
+        &manifest.output_schema,
+    ];
+    short_hash(&serde_json::to_string(&parts).unwrap_or_default())
 }
 
 /// A hash of the user's settings that say how an output is read. It is stored too.
@@ -159,5 +159,6 @@ fn output_settings_hash(manifest: &Manifest) -> u32 {
         .iter()
         .map(ToString::to_string)
         .collect();
-    short_hash(&json!([manifest.output_schema, manifest.envelope, ignored]).to_string())
+    let parts = (&manifest.output_schema, manifest.envelope, ignored);
+    short_hash(&serde_json::to_string(&parts).unwrap_or_default())
 }

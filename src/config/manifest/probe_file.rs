@@ -14,7 +14,7 @@ use super::LocatedManifest;
 use crate::config::context::ParseContext;
 use crate::config::problem::Problems;
 use crate::config::yaml::{self, Environment, NodeKind, YamlNode};
-use crate::model::{FileLine, name_error, near_miss, suggest};
+use crate::model::{FileLine, Suggester, name_error, near_miss};
 use crate::wire::Lifecycle;
 
 /// A JSON document with none of these keys, even misspelt, is data and not a manifest.
@@ -129,11 +129,7 @@ impl ProbeFiles {
     /// Whether a skill can be built from the manifest without knowing the others. A name with `@`
     /// could clash with the id of another's version.
     fn can_stream(&self, name: &str, located: &LocatedManifest) -> bool {
-        let manifest = &located.manifest;
-        let needs_others = located.mcp_tool().is_some()
-            || !manifest.depends_on.is_empty()
-            || !manifest.fallbacks.is_empty();
-        !needs_others
+        located.mcp_tool().is_none()
             && !name.contains('@')
             && !self.must_hold.contains(name)
             && !self.streamed.contains(name)
@@ -142,9 +138,7 @@ impl ProbeFiles {
     /// Each manifest that was held, with its id. The id is the name for the version that is in
     /// service, and `name@version` for every other.
     pub fn finish(mut self, context: &mut ParseContext) -> Vec<IdentifiedManifest> {
-        for file in std::mem::take(&mut self.fingerprints) {
-            self.attach_fingerprint(file, &mut context.problems);
-        }
+        self.attach_fingerprints(&mut context.problems);
         // The first of each name gets the plain id. Gray and draft versions go last, because
         // switching the active version off must not hand all its callers to one of those.
         self.held.sort_by_key(|held| {
@@ -183,60 +177,68 @@ impl ProbeFiles {
         with_ids
     }
 
-    /// Moves the `fingerprint` of a fingerprint file into the manifest that it names.
-    fn attach_fingerprint(&mut self, mut file: LocatedManifest, problems: &mut Problems) {
-        let name = file.manifest.skill.take().unwrap_or_default();
-        let mut allowed = FINGERPRINT_FILE_KEYS.to_vec();
-        allowed.extend(file.manifest.metadata.keys().map(String::as_str));
-        file.refuse_keys_except(&allowed, problems);
-
-        let mut skills: Vec<_> = self
-            .held
-            .iter_mut()
-            .filter(|held| held.manifest.name.as_ref() == Some(&name))
-            .collect();
-        if skills.is_empty() {
-            let hint = suggest(&name, self.known_names());
-            let message = format!("no probe file defines the skill `{name}`; {hint}");
-            problems.error(file.place_of(["skill"]), message);
+    /// Moves the `fingerprint` of each fingerprint file into the manifest that it names.
+    fn attach_fingerprints(&mut self, problems: &mut Problems) {
+        if self.fingerprints.is_empty() {
             return;
         }
-        if file.manifest.version.is_some() {
-            skills.retain(|skill| skill.manifest.version == file.manifest.version);
+        let mut by_name = HashMap::<String, Vec<&mut LocatedManifest>>::new();
+        for held in &mut self.held {
+            let name = held.manifest.name.clone().unwrap_or_default();
+            by_name.entry(name).or_default().push(held);
         }
-        match &mut skills[..] {
-            [] => {
-                let message = format!(
-                    "this fingerprint is not used, as `{name}` has another version; update it or \
-                     delete it"
-                );
-                problems.note(file.place_of(["version"]), message);
-            }
-            [skill] if skill.manifest.fingerprint.is_none() => {
-                skill.manifest.fingerprint = file.manifest.fingerprint;
-                skill.unset = skill.unset.take().or(file.unset);
-            }
-            [skill] => {
-                let message = format!(
-                    "`{name}` ({}) already has a fingerprint; keep one",
-                    skill.place
-                );
-                problems.error(file.place, message);
-            }
-            _ => {
-                let message = format!("`{name}` has several versions; add `version` here");
-                problems.error(file.place, message);
+        let known: BTreeSet<_> = by_name.keys().chain(&self.streamed).cloned().collect();
+        let suggester = Suggester::default();
+        for mut file in self.fingerprints.drain(..) {
+            let name = file.manifest.skill.take().unwrap_or_default();
+            let mut allowed = FINGERPRINT_FILE_KEYS.to_vec();
+            allowed.extend(file.manifest.metadata.keys().map(String::as_str));
+            file.refuse_keys_except(&allowed, problems);
+            if let Some(versions) = by_name.get_mut(&name) {
+                attach_fingerprint(file, &name, versions, problems);
+            } else {
+                let hint = suggester.suggest(&name, known.iter().map(String::as_str));
+                let message = format!("no probe file defines the skill `{name}`; {hint}");
+                problems.error(file.place_of(["skill"]), message);
             }
         }
     }
+}
 
-    fn known_names(&self) -> BTreeSet<&str> {
-        let held = self
-            .held
-            .iter()
-            .filter_map(|held| held.manifest.name.as_deref());
-        held.chain(self.streamed.iter().map(String::as_str))
-            .collect()
+/// Gives the fingerprint in `file` to the right one of the `versions` of the skill `name`.
+fn attach_fingerprint(
+    file: LocatedManifest,
+    name: &str,
+    versions: &mut [&mut LocatedManifest],
+    problems: &mut Problems,
+) {
+    let mut skills = Vec::from_iter(versions);
+    if file.manifest.version.is_some() {
+        skills.retain(|skill| skill.manifest.version == file.manifest.version);
+    }
+    match &mut skills[..] {
+        [] => {
+            let message = format!(
+                "this fingerprint is not used, as `{name}` has another version; update it or \
+                     delete it"
+            );
+            problems.note(file.place_of(["version"]), message);
+        }
+        [skill] if skill.manifest.fingerprint.is_none() => {
+            skill.manifest.fingerprint = file.manifest.fingerprint;
+            skill.unset = skill.unset.take().or(file.unset);
+        }
+        [skill] => {
+            let message = format!(
+                "`{name}` ({}) already has a fingerprint; keep one",
+                skill.place
+            );
+            problems.error(file.place, message);
+        }
+        _ => {
+            let message = format!("`{name}` has several versions; add `version` here");
+            problems.error(file.place, message);
+        }
     }
 }
 
@@ -251,12 +253,12 @@ fn read_item(
         .file
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let looks_like_manifest = node
-        .entries()
-        .iter()
-        .any(|entry| near_miss(&entry.key, MANIFEST_MARKER_KEYS).is_some());
+    let looks_like_manifest = || {
+        let mut entries = node.entries().iter();
+        entries.any(|entry| near_miss(&entry.key, MANIFEST_MARKER_KEYS).is_some())
+    };
     // A command runs in this folder, and may keep its own JSON here.
-    if is_json && !looks_like_manifest {
+    if is_json && !looks_like_manifest() {
         let message = "this holds data that is not a manifest, which is passed over";
         context.problems.note(file.clone(), message);
         return None;

@@ -104,9 +104,15 @@ impl LockFile {
 
     /// The file's text in the current format. It is sorted, so the same pins give the same text.
     pub(crate) fn to_text(&self) -> String {
-        let current = Self {
+        #[derive(Serialize)]
+        struct CurrentLock<'a> {
+            format: u64,
+            skills: &'a BTreeMap<String, PinnedSkill>,
+        }
+
+        let current = CurrentLock {
             format: FORMAT,
-            skills: self.skills.clone(),
+            skills: &self.skills,
         };
         serde_json::to_string_pretty(&current).unwrap_or_default() + "\n"
     }

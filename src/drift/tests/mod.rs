@@ -6,7 +6,7 @@ mod contract;
 mod pin;
 
 use super::version::is_major_bump;
-use super::{ToolSignature, find_successor};
+use super::{SuccessorFinder, ToolSignature};
 use crate::model::Timestamp;
 use crate::wire::Change;
 
@@ -35,19 +35,17 @@ fn a_successor_is_named_only_when_it_is_alike() {
             tool("readQuery", ""),
         ]
     };
+    let finder = SuccessorFinder::among(candidates());
     assert_eq!(
-        find_successor(
-            &tool("get_forecast", "Gives the weather in a city"),
-            candidates()
-        ),
+        finder.find(&tool("get_forecast", "Gives the weather in a city")),
         Some("lookup_weather")
     );
     assert_eq!(
-        find_successor(&tool("read-query", "Runs SQL"), candidates()),
+        finder.find(&tool("read-query", "Runs SQL")),
         Some("readQuery")
     );
     assert_eq!(
-        find_successor(&tool("delete_user", "Removes an account"), candidates()),
+        finder.find(&tool("delete_user", "Removes an account")),
         None
     );
 }

@@ -1,8 +1,8 @@
 //! Compiles each distinct schema once, however many skills have it.
 //!
 //! There are two levels. A [`SchemaCache`] lasts while a set of skills is built. Schemas that
-//! sources declare are also kept for the whole process: a new listing is first compiled away from
-//! the daemon's loop, and the loop then finds its schemas here. How to compile is in `compile`.
+//! sources declare are also kept for the whole process, so that a list that has changed has only
+//! its new schemas compiled. How to compile is in `compile`.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::compile::{Author, SchemaError, compile};
 use super::{FormatPolicy, Schema};
-use crate::limits::worker;
+use crate::limits::worker::ReusedWorker;
 
 /// The time that compiling a source's schema may take.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,7 +24,11 @@ type CompileResult = Result<Arc<Schema>, SchemaError>;
 
 /// Compiles schemas, and gives the same [`Schema`] for equal ones.
 #[derive(Default)]
-pub struct SchemaCache(HashMap<(FormatPolicy, Author), HashMap<Value, CompileResult>>);
+pub struct SchemaCache {
+    /// Keyed by the schema as text, which takes a tenth of the memory of its tree.
+    compiled: HashMap<(FormatPolicy, Author, String), CompileResult>,
+    worker: ReusedWorker,
+}
 
 impl SchemaCache {
     /// Compiles a schema that the user wrote. Any flaw in it is an error, as the user can fix it.
@@ -51,15 +55,19 @@ impl SchemaCache {
         formats: FormatPolicy,
         author: Author,
     ) -> Result<Arc<Schema>, SchemaError> {
-        let known = self.0.entry((formats, author)).or_default();
-        if let Some(compiled) = known.get(written) {
+        let key = (
+            formats,
+            author,
+            serde_json::to_string(written).unwrap_or_default(),
+        );
+        if let Some(compiled) = self.compiled.get(&key) {
             return compiled.clone();
         }
         let compiled = match author {
             Author::User => compile(written, formats, author).map(Arc::new),
-            Author::Source => compile_shared(written, formats),
+            Author::Source => compile_shared(written, &key.2, formats, &mut self.worker),
         };
-        known.insert(written.clone(), compiled.clone());
+        self.compiled.insert(key, compiled.clone());
         compiled
     }
 }
@@ -109,14 +117,19 @@ impl SharedCache {
 
 /// Compiles a source's schema, unless the process already has it. Compiling cannot be interrupted,
 /// so it runs on a thread that can be left behind. The lock is not held meanwhile.
-fn compile_shared(written: &Value, formats: FormatPolicy) -> CompileResult {
+fn compile_shared(
+    written: &Value,
+    text: &str,
+    formats: FormatPolicy,
+    worker: &mut ReusedWorker,
+) -> CompileResult {
     let hasher = SharedCache::lock().hasher.clone();
-    let hash = hasher.hash_one((written, formats));
+    let hash = hasher.hash_one((text, formats));
     if let Some(cached) = SharedCache::lock().get(hash) {
         return cached;
     }
     let owned = written.clone();
-    let finished = worker::run_with_timeout(COMPILE_TIMEOUT, move || {
+    let finished = worker.run_with_timeout(COMPILE_TIMEOUT, move || {
         compile(&owned, formats, Author::Source)
     });
     let compiled = match finished {

@@ -11,6 +11,8 @@ use crate::text;
 
 const MAX_COMMENT_CHARS: usize = 300;
 const MAX_AUTHOR_CHARS: usize = 60;
+/// The log is stored whole. With more alerts than this, that is too slow to do for each event.
+const MAX_ALERTS_SAVED_AT_ONCE: usize = 100;
 
 impl Node {
     /// Mutes the alerts of the skills that match `patterns`. Fails if they do not select any.
@@ -81,6 +83,16 @@ impl Node {
     pub(crate) fn handle_downtime(&mut self, downtimes: Vec<Option<Downtime>>) {
         if let Some(digest) = &mut self.alerting.digest {
             digest.add_downtimes(downtimes);
+        }
+    }
+
+    /// Has the log stored before any later write. A large one waits for the next tick, and so do
+    /// those writes.
+    pub(in crate::node) fn save_alerts_first(&mut self, now: Timestamp) {
+        if self.alerting.policy.tracked_count() > MAX_ALERTS_SAVED_AT_ONCE && !self.is_stopping {
+            self.effects.hold_writes();
+        } else {
+            self.save_alerts(now);
         }
     }
 

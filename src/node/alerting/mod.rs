@@ -206,16 +206,16 @@ impl Alerting {
         effects: &mut EffectQueue,
     ) {
         let Some(log) = self.policy.poll_unsaved() else {
-            return;
+            return effects.release_writes(None);
         };
         let rendered: Vec<_> = notifications
             .iter()
             .flat_map(|notification| self.renderer.render(notification, now))
             .collect();
-        effects.store(StoreWrite::Alerts {
+        effects.release_writes(Some(StoreWrite::Alerts {
             notifications: rendered.clone(),
             log: Some(Box::new(log)),
-        });
+        }));
         for notification in rendered {
             self.outbox.add(&notification);
             effects.push(NodeEffect::Notify(Box::new(notification)));

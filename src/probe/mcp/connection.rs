@@ -34,7 +34,10 @@ impl ServerConnection {
     }
 
     pub(crate) fn set_listing(&self, listing: Listing) {
-        *self.listing.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(listing);
+        let mut current = self.listing.write().unwrap_or_else(PoisonError::into_inner);
+        let old = std::mem::replace(&mut *current, Arc::new(listing));
+        // Freeing thousands of tools would hold up the probes.
+        tokio::task::spawn_blocking(|| drop(old));
     }
 }
 

@@ -1,9 +1,11 @@
 //! `tools/list` and `tools/call`: what a probe asks, and what the answers mean. It uses a session
 //! that it is given, and retries nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::faults::fault_of;
@@ -26,14 +28,18 @@ pub(crate) const TOOL_LIST: ListRequest = ListRequest {
 ///
 /// Only a failure of the first page is an error. A later one gives an incomplete listing, since the
 /// server is up and the tools so far can be probed.
-pub(crate) async fn list_tools(session: &Session, timeout: Duration) -> Result<Listing, RpcError> {
+pub(crate) async fn list_tools(
+    session: &Arc<Session>,
+    timeout: Duration,
+) -> Result<Listing, RpcError> {
     let pages = TOOL_LIST.read(session, timeout).await?;
-    let mut listing = Listing::default();
-    for tool in pages.items {
-        let tool: Value = serde_json::from_str(&without_lone_surrogates(tool.get()))
-            .map_err(|_| TOOL_LIST.unreadable())?;
-        listing.tools.extend(parse_tool(&tool, session));
-    }
+    let session = session.clone();
+    let parsing = tokio::task::spawn_blocking(move || parse_tools(pages.items, &session));
+    let tools = parsing.await.ok().flatten();
+    let mut listing = Listing {
+        tools: tools.ok_or_else(|| TOOL_LIST.unreadable())?,
+        ..Listing::default()
+    };
     match pages.end {
         PagesEnd::Complete => listing.is_complete = true,
         PagesEnd::Full => {}
@@ -57,6 +63,18 @@ fn sdk_revision(era: ProtocolEra) -> SdkRevision {
         ProtocolEra::Modern => SdkRevision::Modern,
         ProtocolEra::Initialize | ProtocolEra::LegacySse => SdkRevision::Older,
     }
+}
+
+/// The tools in the order of their names, in which each call looks for its own. `None` if one is
+/// not JSON that we can read.
+fn parse_tools(items: Vec<Box<RawValue>>, session: &Session) -> Option<Vec<ListedSkill>> {
+    let mut tools = Vec::with_capacity(items.len());
+    for item in items {
+        let tool: Value = serde_json::from_str(&without_lone_surrogates(item.get())).ok()?;
+        tools.extend(parse_tool(&tool, session));
+    }
+    tools.sort_by(|a, b| a.name.cmp(&b.name));
+    Some(tools)
 }
 
 /// A tool as it can be used in this session.
@@ -98,7 +116,14 @@ pub(crate) fn check_callable<'a>(
     tool: &str,
     annotations: &Map<String, Value>,
 ) -> Result<Option<&'a ListedSkill>, Fault> {
-    match listing.tools.iter().find(|declared| declared.name == tool) {
+    let position = listing
+        .tools
+        .partition_point(|declared| *declared.name < *tool);
+    match listing
+        .tools
+        .get(position)
+        .filter(|declared| declared.name == tool)
+    {
         // One listing can be wrong, so it is the next ones that say whether the tool is gone.
         None if listing.is_complete => Err(Fault::inconclusive(
             "its server did not list it the last time",

@@ -96,12 +96,12 @@ impl Bundler<'_> {
         {
             *schema = json!({});
         }
-        let properties = schema["properties"].clone();
-        if let Some(Value::Array(required)) = schema.get_mut("required") {
-            required.retain(|name| {
-                let property = &properties[name.as_str().unwrap_or_default()];
+        if let Some(Value::Array(required)) = schema.get("required") {
+            let is_sent = |name: &&Value| {
+                let property = &schema["properties"][name.as_str().unwrap_or_default()];
                 property[self.not_sent_flag] != true
-            });
+            };
+            schema["required"] = required.iter().filter(is_sent).cloned().collect();
         }
         match schema {
             Value::Object(fields) => {
