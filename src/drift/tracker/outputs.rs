@@ -81,6 +81,11 @@ impl DriftTracker {
         fingerprint_changes: Vec<Change>,
         context: ReviewContext,
     ) -> DriftReport {
+        // A probe of the old version may end after the upgrade. Its result is dropped, and must not
+        // use up the one report that the new version gets.
+        if self.upgrade.is_some() && self.upgraded_from() == skill.plan.version.as_deref() {
+            return DriftReport::default();
+        }
         // A major version may change anything. Its differences are reported once, and accepted.
         let restarts_baselines = self.is_in_major_upgrade()
             && self
