@@ -92,6 +92,7 @@ struct Daemon {
     state_dir: PathBuf,
     /// The configuration that the node was last given.
     registry: Registry,
+    awaited: reload::AwaitedChanges,
 
     store: Store,
     snapshot_reads: JoinSet<Vec<StoredSkillState<RawSnapshot>>>,
