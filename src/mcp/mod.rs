@@ -36,7 +36,7 @@ pub use handler::{Handler, Responder};
 pub(crate) use headers::check_arguments as check_argument_headers;
 pub use message::{ErrorObject, RequestId, RpcError, RpcRequest, RpcResult, ServerMessage, to_raw};
 pub(crate) use message::{field, field_as, fields, with_field};
-pub(crate) use paging::{ListRequest, PagesEnd};
+pub(crate) use paging::{ListRequest, Pages, PagesEnd};
 pub use session::Session;
 pub use version::{ClientIdentity, Handshake, ProtocolEra};
 pub(crate) use version::{META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_PROTOCOL_VERSION};

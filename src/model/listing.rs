@@ -30,6 +30,9 @@ pub struct Listing {
     /// Set for a listing of announced functions. One that is absent from it is never removed.
     #[serde(skip)]
     pub functions: Option<FunctionPresence>,
+    /// For a complete list of an MCP server, a hash of its text that holds within this process.
+    #[serde(skip)]
+    pub text_hash: Option<u64>,
 }
 
 /// What a listing of announced functions says beside those that have answered.

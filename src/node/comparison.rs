@@ -5,7 +5,7 @@
 //! it is still current.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::Node;
 use crate::check::Redactor;
@@ -22,6 +22,14 @@ pub(crate) struct ListingTask {
     pub started: Timestamp,
     registry: Arc<Registry>,
     redactor: Redactor,
+    /// See [`SettledList`].
+    settled_text: Option<u64>,
+}
+
+/// Says that a listing with this text has left this list as it was, and will do so again.
+pub(super) struct SettledList {
+    text_hash: u64,
+    list: Weak<KnownTools>,
 }
 
 /// A listing, and what follows from it.
@@ -45,6 +53,14 @@ pub(super) struct ChangedList {
 impl ListingTask {
     /// Merges `listing`, which was received at `now`, into the source's last list.
     pub(crate) fn compare(self, listing: Arc<Listing>, now: Timestamp) -> ComparedListing {
+        if self.settled_text.is_some() && self.settled_text == listing.text_hash {
+            return ComparedListing {
+                listing,
+                wants_confirmation: false,
+                change: None,
+                task: self,
+            };
+        }
         let previous = self.previous.as_deref();
         let updated = previous
             .unwrap_or(&KnownTools::default())
@@ -119,12 +135,31 @@ fn build_skills(
 
 impl Node {
     pub(super) fn listing_task(&self, now: Timestamp, source: &Arc<SkillSource>) -> ListingTask {
+        let id = source.listing_id();
+        let previous = self.catalog.list(&id);
+        let is_current = |it: &&SettledList| previous.map(Arc::as_ptr) == Some(it.list.as_ptr());
+        let settled = self.settled_lists.get(&id).filter(is_current);
         ListingTask {
             source: source.clone(),
-            previous: self.catalog.list(&source.listing_id()).cloned(),
+            settled_text: settled.map(|settled| settled.text_hash),
+            previous: previous.cloned(),
             started: now,
             registry: self.catalog.registry().clone(),
             redactor: self.catalog.redactor().clone(),
+        }
+    }
+
+    /// Notes a listing that has changed nothing, so that the next of the same text is not compared.
+    pub(super) fn note_unchanged(&mut self, id: &str, compared: &ComparedListing) {
+        if let Some(text_hash) = compared.listing.text_hash
+            && compared.task.settled_text != Some(text_hash)
+            && let Some(list) = compared.task.previous.as_ref().filter(|it| it.is_settled())
+        {
+            let list = Arc::downgrade(list);
+            self.settled_lists
+                .retain(|_, it| it.list.strong_count() > 0);
+            self.settled_lists
+                .insert(id.to_owned(), SettledList { text_hash, list });
         }
     }
 

@@ -41,6 +41,8 @@ impl Node {
             self.follow_accepted_removals(now, &source);
         } else if source.is_for_functions() {
             self.follow_accepted_removals(now, &source);
+        } else {
+            self.note_unchanged(listing_id, compared);
         }
         if source.is_for_functions() {
             let catalog = &self.catalog;

@@ -85,6 +85,8 @@ pub(crate) struct Node {
 
     catalog: Catalog,
     catalog_revision: u64,
+    /// By listing id.
+    settled_lists: HashMap<String, comparison::SettledList>,
     backlog: Backlog,
     routing_review: Option<RoutingReview>,
     engine: Engine,
@@ -164,6 +166,7 @@ impl Node {
                 saved.listings,
             ),
             catalog_revision: 0,
+            settled_lists: HashMap::new(),
             backlog: Backlog::default(),
             routing_review: None,
             engine: Engine::new(identity.node.clone(), identity.epoch, seeds.engine),

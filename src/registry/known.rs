@@ -125,6 +125,11 @@ impl KnownTools {
         next
     }
 
+    /// Whether nothing in it is waiting for more listings or for time to pass.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.missing.is_empty() && self.removed.is_empty() && self.recently_added.is_empty()
+    }
+
     fn updated_functions(
         &self,
         listing: &Listing,

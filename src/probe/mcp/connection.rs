@@ -33,11 +33,13 @@ impl ServerConnection {
         listing.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(crate) fn set_listing(&self, listing: Listing) {
+    pub(crate) fn set_listing(&self, listing: Arc<Listing>) {
         let mut current = self.listing.write().unwrap_or_else(PoisonError::into_inner);
-        let old = std::mem::replace(&mut *current, Arc::new(listing));
+        let old = std::mem::replace(&mut *current, listing);
         // Freeing thousands of tools would hold up the probes.
-        tokio::task::spawn_blocking(|| drop(old));
+        if !Arc::ptr_eq(&old, &current) {
+            tokio::task::spawn_blocking(|| drop(old));
+        }
     }
 }
 
@@ -126,13 +128,13 @@ impl ConnectionManager {
     async fn connect(&self, last_era: Option<ProtocolEra>) -> Result<Arc<ServerConnection>, Fault> {
         let handler = &Arc::new(ProbeHandler::default());
         let list = |session: Arc<Session>| async move {
-            let listing = list_tools(&session, self.connector.start_timeout)
+            let listing = list_tools(&session, self.connector.start_timeout, None)
                 .await
                 .map_err(|error| fault_of(error, "tools/list"))?;
             Ok(Arc::new(ServerConnection {
                 session,
                 handler: handler.clone(),
-                listing: RwLock::new(Arc::new(listing)),
+                listing: RwLock::new(listing),
             }))
         };
         self.connector

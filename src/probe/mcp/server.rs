@@ -115,7 +115,12 @@ impl SupervisedMcpServer {
 
     async fn refresh_listing(&self, connection: &ServerConnection) -> Result<(), RpcError> {
         let changes = connection.handler.announced_changes.load(Relaxed);
-        let listed = list_tools(&connection.session, LIST_TIMEOUT).await;
+        let listed = list_tools(
+            &connection.session,
+            LIST_TIMEOUT,
+            Some(connection.listing()),
+        )
+        .await;
         // The server may have been replaced by one of another era, which a new handshake will find.
         if matches!(listed, Err(RpcError::Server(_) | RpcError::Rejected(_))) {
             let _no_writes = self.shutdown_lock.write().await;

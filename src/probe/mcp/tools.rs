@@ -1,7 +1,8 @@
 //! `tools/list` and `tools/call`: what a probe asks, and what the answers mean. It uses a session
 //! that it is given, and retries nothing.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,7 +15,9 @@ use crate::check::sdk_rules::SdkRevision;
 use crate::check::tool_result::{self, ResultRequirements};
 use crate::check::{Blame, Fault, Reply, sdk_rules, without_lone_surrogates};
 use crate::config::judge_unmarked;
-use crate::mcp::{ListRequest, PagesEnd, ProtocolEra, RpcError, RpcRequest, Session, to_raw};
+use crate::mcp::{
+    ListRequest, Pages, PagesEnd, ProtocolEra, RpcError, RpcRequest, Session, to_raw,
+};
 use crate::model::{ListedSkill, Listing, MAX_LISTED_SKILLS};
 use crate::probe::call::CallOptions;
 
@@ -28,16 +31,48 @@ pub(crate) const TOOL_LIST: ListRequest = ListRequest {
 ///
 /// Only a failure of the first page is an error. A later one gives an incomplete listing, since the
 /// server is up and the tools so far can be probed.
+///
+/// Most lists are word for word the last one, so then `previous` is given back, and nothing parsed.
 pub(crate) async fn list_tools(
     session: &Arc<Session>,
     timeout: Duration,
-) -> Result<Listing, RpcError> {
+    previous: Option<Arc<Listing>>,
+) -> Result<Arc<Listing>, RpcError> {
     let pages = TOOL_LIST.read(session, timeout).await?;
     let session = session.clone();
-    let parsing = tokio::task::spawn_blocking(move || parse_tools(pages.items, &session));
-    let tools = parsing.await.ok().flatten();
+    let reading = tokio::task::spawn_blocking(move || {
+        let text_hash =
+            matches!(pages.end, PagesEnd::Complete).then(|| hash_text(&pages, session.era()));
+        match previous {
+            Some(previous) if text_hash.is_some() && previous.text_hash == text_hash => {
+                Ok(previous)
+            }
+            _ => read_listing(pages, &session).map(|listing| {
+                Arc::new(Listing {
+                    text_hash,
+                    ..listing
+                })
+            }),
+        }
+    });
+    reading.await.map_err(|_| TOOL_LIST.unreadable())?
+}
+
+/// The key is secret, or a server could hide a change behind a collision.
+fn hash_text(pages: &Pages, era: ProtocolEra) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let mut hasher = KEY.build_hasher();
+    // The same text is held to other rules in another era.
+    std::mem::discriminant(&era).hash(&mut hasher);
+    for item in &pages.items {
+        item.get().hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+fn read_listing(pages: Pages, session: &Session) -> Result<Listing, RpcError> {
     let mut listing = Listing {
-        tools: tools.ok_or_else(|| TOOL_LIST.unreadable())?,
+        tools: parse_tools(pages.items, session).ok_or_else(|| TOOL_LIST.unreadable())?,
         ..Listing::default()
     };
     match pages.end {
