@@ -6,6 +6,8 @@
 
 mod calls;
 mod monitor;
+mod origin;
+mod origin_scenarios;
 mod scenarios;
 mod skill;
 mod source;
@@ -15,6 +17,7 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use monitor::Monitor;
+use origin::Watcher;
 use scenarios::SampleSize;
 
 #[derive(Parser)]
@@ -54,6 +57,46 @@ fn format_cell(figures: &[f64]) -> String {
     figures.join(" / ").replace("missed / missed", "missed")
 }
 
+/// Prints the tables for skills that share an origin. Returns the rows that missed their target.
+fn print_origin_scenarios(only: &str, size: SampleSize) -> Vec<String> {
+    let mut missed = Vec::new();
+    println!("\n| outage | HAProxy, each | skillwatch, each | HAProxy, all | skillwatch, all |");
+    println!("|---|---|---|---|---|");
+    for outage in origin_scenarios::outages() {
+        if !outage.name.contains(only) {
+            continue;
+        }
+        let [theirs, ours] = [Watcher::HaProxy, Watcher::Skillwatch].map(|it| outage.run(it, size));
+        let cells = [&theirs.each, &ours.each, &theirs.all, &ours.all].map(|it| format_cell(it));
+        println!("| {} | {} |", outage.name, cells.join(" | "));
+        if outage.must_lead && !ours.is_ahead_of(&theirs) {
+            missed.push(outage.name);
+        }
+    }
+
+    println!("\n| scenario | HAProxy | skillwatch | target |");
+    println!("|---|---|---|---|");
+    for cost in origin_scenarios::costs() {
+        if !cost.name.contains(only) {
+            continue;
+        }
+        let [theirs, ours] = [Watcher::HaProxy, Watcher::Skillwatch].map(|it| cost.run(it, size));
+        let cells = [&theirs[..], &ours, cost.target].map(format_cell);
+        println!("| {} | {} |", cost.name, cells.join(" | "));
+        if exceeds(&ours, cost.target) {
+            missed.push(cost.name);
+        }
+    }
+    missed
+}
+
+fn exceeds(figures: &[f64], target: &[f64]) -> bool {
+    figures
+        .iter()
+        .zip(target)
+        .any(|(figure, most)| figure > most)
+}
+
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     if let Some(folder) = &options.traces {
@@ -86,11 +129,11 @@ fn main() -> anyhow::Result<()> {
             format_cell(&ours),
             format_cell(scenario.target)
         );
-        let mut with_targets = ours.iter().zip(scenario.target);
-        if with_targets.any(|(figure, target)| figure > target) {
-            missed.push(scenario.name);
+        if exceeds(&ours, scenario.target) {
+            missed.push(scenario.name.to_owned());
         }
     }
+    missed.extend(print_origin_scenarios(&options.only, size));
     anyhow::ensure!(
         missed.is_empty(),
         "missed the target for: {}",

@@ -3,6 +3,7 @@
 //! Each probes one simulated skill once a minute, and gives the timeline of its status. A monitor
 //! learns of a fault only through its calls.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use skillwatch::engine::{CallStats, Engine, EngineEffect, ProbeJob};
@@ -73,18 +74,24 @@ impl Monitor {
     pub fn watch(self, skill: SimulatedSkill, until: i64) -> Timeline {
         match self {
             Self::Skillwatch { reports_from } => run_engine(skill, until, reports_from),
-            _ => self.run_rule(skill, until),
+            _ => self.run_rule(skill, 0..until, MINUTE),
         }
     }
 
-    fn run_rule(self, mut skill: SimulatedSkill, until: i64) -> Timeline {
+    /// Applies the rule of another monitor, with its first probe at the start of `period`.
+    pub fn run_rule(
+        self,
+        mut skill: SimulatedSkill,
+        period: Range<i64>,
+        interval: i64,
+    ) -> Timeline {
         let mut timeline = Timeline::default();
-        let mut now = 0;
+        let mut now = period.start;
         let mut is_up = true;
         // How many probes in a row have disagreed with `is_up`.
         let mut disagreements = 0;
         let mut last_failure = None;
-        while now < until {
+        while now < period.end {
             let call = skill.call(now);
             let is_too_slow = matches!(self, Self::LatencyLimit(limit) if call.latency_ms > limit);
             let has_passed = call.has_passed && !is_too_slow;
@@ -116,7 +123,7 @@ impl Monitor {
             now = if self == Self::HaProxy && disagreements > 0 {
                 ended + 5 * SECOND
             } else {
-                now + MINUTE
+                now + interval
             };
         }
         timeline
@@ -127,6 +134,11 @@ impl Monitor {
 pub fn observation_of(call: CallResult) -> Observation {
     let verdict = if call.has_passed {
         Verdict::Pass
+    } else if call.is_refused {
+        Verdict::Fail(Failure {
+            is_unsent: true,
+            ..Failure::new(Reason::Unreachable, "")
+        })
     } else if call.latency_ms < TIMEOUT_MS {
         Verdict::Fail(Failure::new(Reason::Error, ""))
     } else {

@@ -10,16 +10,19 @@ use skillwatch::wire::Status;
 use super::calls::{self, RouterModel};
 use super::monitor::{Monitor, Timeline};
 use super::skill::{
-    Behaviour, DAY, HEALTHY, HOUR, MINUTE, Random, SECOND, SimulatedSkill, failing,
+    Behaviour, DAY, HANGING, HEALTHY, HOUR, MINUTE, REFUSING, RESTARTING, Random, SECOND,
+    SimulatedSkill, failing,
 };
 use super::source::{self, StoreOutage, Symptom};
 
-const MONTH: i64 = 30 * DAY;
+pub const MONTH: i64 = 30 * DAY;
 /// How long a fault lasts. It starts after about a day, in which the monitor learns the skill.
 const FAULT_LENGTH: i64 = 2 * HOUR;
 /// A month of reports has sixty times the calls of a month of probes, so only one month in this
 /// many is simulated with them.
 const REPORT_MONTHS_DIVISOR: u64 = 15;
+/// A skill that is not probed gets as few days, but at least these.
+const MIN_DAYS_OF_CALLS: u64 = 10;
 /// How long routers have called a skill that is not probed before its fault starts.
 const CALLS_BEFORE_FAULT: i64 = 20 * MINUTE;
 
@@ -132,14 +135,35 @@ pub fn all() -> Vec<Scenario> {
             ChangesAMonth,
             &[0.25],
         ),
+        row(
+            "the same with blips that refuse connections",
+            RESTARTING,
+            ChangesAMonth,
+            &[0.06],
+        ),
         row("hard outage", HEALTHY, Delay(failing(1.0)), &[60.0, 90.0]),
+        row(
+            "every connection is refused",
+            RESTARTING,
+            Delay(REFUSING),
+            &[55.0, 85.0],
+        ),
+        row(
+            "hard outage after 5% failures",
+            failing(0.05),
+            Delay(failing(1.0)),
+            &[],
+        ),
+        row(
+            "the same, and connections are refused",
+            failing(0.05),
+            Delay(REFUSING),
+            &[60.0, 100.0],
+        ),
         row(
             "every call times out",
             HEALTHY,
-            Delay(Behaviour {
-                median_ms: 1e9,
-                ..failing(0.0)
-            }),
+            Delay(HANGING),
             &[90.0, 120.0],
         ),
         row(
@@ -196,7 +220,12 @@ pub fn all() -> Vec<Scenario> {
             &[25.0, 100.0],
         ),
         reported("false changes a month, with reports", ChangesAMonth, &[]),
-        row("success 99% to 88%", HEALTHY, Delay(failing(0.12)), &[]),
+        row(
+            "success 99% to 88%",
+            HEALTHY,
+            Delay(failing(0.12)),
+            &[2400.0],
+        ),
         reported("the same, with reports", Delay(failing(0.12)), &[]),
         row(
             "recovery from 55% success",
@@ -208,6 +237,12 @@ pub fn all() -> Vec<Scenario> {
             "changes in 2 h at 55% success",
             HEALTHY,
             ChangesDuring(failing(0.45)),
+            &[],
+        ),
+        row(
+            "changes in 2 h at 88% success",
+            HEALTHY,
+            ChangesDuring(failing(0.12)),
             &[],
         ),
         row(
@@ -339,24 +374,30 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-/// Calls `run` with each number below `times`, on all cores. The results are sorted, so they do not
-/// depend on how many cores there are.
-fn run_in_parallel(times: u64, run: impl Fn(u64) -> f64 + Sync) -> Vec<f64> {
-    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+/// Calls `run` with each number below `times`, on all cores. The results are in the order of the
+/// numbers, so they do not depend on how many cores there are.
+pub fn run_in_parallel<T: Send>(times: u64, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u64;
+    let share = times.div_ceil(cores);
     let run = &run;
     let mut results = Vec::new();
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
         for core in 0..cores {
-            let numbers = (core as u64..times).step_by(cores);
+            let numbers = core * share..times.min((core + 1) * share);
             threads.push(scope.spawn(move || numbers.map(run).collect::<Vec<_>>()));
         }
         for thread in threads {
             results.extend(thread.join().unwrap());
         }
     });
-    results.sort_by(f64::total_cmp);
     results
+}
+
+pub fn median_and_p95(mut figures: Vec<f64>) -> Vec<f64> {
+    figures.sort_by(f64::total_cmp);
+    let percentile = |rank: usize| figures[figures.len() * rank / 100];
+    vec![percentile(50), percentile(95)]
 }
 
 impl Scenario {
@@ -391,7 +432,13 @@ impl Scenario {
         } = size;
         let runs = match self.measure {
             Measure::ChangesAMonth if self.has_reports => months.div_ceil(REPORT_MONTHS_DIVISOR),
-            Measure::ChangesAMonth | Measure::FalseOutages { .. } => months,
+            Measure::ChangesAMonth => months,
+            // Each run is a day, and takes as long as its calls.
+            Measure::FalseOutages { .. } => {
+                let calls_a_second = (SECOND / self.callers[0].gap_ms).max(1) as u64;
+                let days = months.div_ceil(REPORT_MONTHS_DIVISOR * calls_a_second);
+                days.max(months.min(MIN_DAYS_OF_CALLS))
+            }
             // Each run is a month of five tools.
             Measure::ChangesOfATool => months.div_ceil(5),
             // These hardly vary from month to month.
@@ -401,15 +448,12 @@ impl Scenario {
         let results = run_in_parallel(runs, |run| {
             self.trial(monitor, Random::new((seed << 32) + run))
         });
-        let percentile = |rank: usize| results[results.len() * rank / 100];
         match self.measure {
             Measure::Delay(_)
             | Measure::Recovery(_)
             | Measure::StoreOutage(_)
             | Measure::StoreRecovery
-            | Measure::TrialRecovery => {
-                vec![percentile(50), percentile(95)]
-            }
+            | Measure::TrialRecovery => median_and_p95(results),
             _ => vec![results.iter().sum::<f64>() / runs as f64],
         }
     }

@@ -14,6 +14,15 @@ pub const TIMEOUT_MS: f64 = 10_000.0;
 /// How long a call takes to fail.
 const FAILURE_MS: f64 = 50.0;
 
+/// Which of a skill's failures are refused connections.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusals {
+    Never,
+    /// Its blips are restarts.
+    InBlips,
+    Always,
+}
+
 /// How a skill answers during one phase of a scenario.
 #[derive(Clone, Copy)]
 pub struct Behaviour {
@@ -23,6 +32,7 @@ pub struct Behaviour {
     pub sigma: f64,
     /// Whether the noise follows Student's t with three degrees of freedom, and not the normal.
     pub has_heavy_tails: bool,
+    pub refusals: Refusals,
 }
 
 pub const HEALTHY: Behaviour = Behaviour {
@@ -30,6 +40,24 @@ pub const HEALTHY: Behaviour = Behaviour {
     median_ms: 300.0,
     sigma: 0.35,
     has_heavy_tails: false,
+    refusals: Refusals::Never,
+};
+/// Healthy, and its blips refuse connections.
+pub const RESTARTING: Behaviour = Behaviour {
+    refusals: Refusals::InBlips,
+    ..HEALTHY
+};
+/// It refuses every connection.
+pub const REFUSING: Behaviour = Behaviour {
+    failure_rate: 1.0,
+    refusals: Refusals::Always,
+    ..HEALTHY
+};
+/// Every call times out.
+pub const HANGING: Behaviour = Behaviour {
+    failure_rate: 0.0,
+    median_ms: 1e9,
+    ..HEALTHY
 };
 
 /// Healthy, but for the failure rate.
@@ -46,6 +74,11 @@ pub struct Random(Xoshiro256PlusPlus);
 impl Random {
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
+    /// A source of its own, for another part of the simulation.
+    pub fn split(&mut self) -> Self {
+        Self::new(self.0.random())
     }
 
     /// Uniform, with both ends included.
@@ -73,6 +106,7 @@ impl Random {
 /// How one call went.
 pub struct CallResult {
     pub has_passed: bool,
+    pub is_refused: bool,
     pub latency_ms: f64,
 }
 
@@ -116,6 +150,11 @@ impl SimulatedSkill {
         if self.blip.contains(&at) || self.random.0.random_bool(self.current.failure_rate) {
             return CallResult {
                 has_passed: false,
+                is_refused: match self.current.refusals {
+                    Refusals::Never => false,
+                    Refusals::InBlips => self.blip.contains(&at),
+                    Refusals::Always => true,
+                },
                 latency_ms: FAILURE_MS,
             };
         }
@@ -127,6 +166,7 @@ impl SimulatedSkill {
         let latency_ms = self.current.median_ms * (self.current.sigma * noise).exp();
         CallResult {
             has_passed: latency_ms < TIMEOUT_MS,
+            is_refused: false,
             latency_ms: latency_ms.min(TIMEOUT_MS),
         }
     }

@@ -274,6 +274,7 @@ impl Fault {
             Blame::Monitor => Verdict::Skipped(Hold::new(self.reason, message)),
             _ => Verdict::Fail(Failure {
                 retry_after: self.retry_after.map(Into::into),
+                is_unsent: self.is_unsent && self.reason == Reason::Unreachable,
                 ..Failure::new(self.reason, message)
             }),
         }

@@ -127,12 +127,13 @@ impl Engine {
         if !is_in_outage && !was_in_outage {
             return;
         }
-        for tool in self.tools.members_of(&listing.plan.id) {
+        let tools = self.tools.members_of(&listing.plan.id);
+        for &tool in &tools {
             self.update_dependency_outage(now, tool);
             self.update_status(now, tool);
-            if !is_in_outage {
-                self.probe_early(now, tool);
-            }
+        }
+        if !is_in_outage {
+            self.probe_siblings(now, tools);
         }
     }
 

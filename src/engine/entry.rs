@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::schedule::{Lane, ProbePhase, ProbeTrigger};
+use super::siblings::GroupId;
 use super::state::SkillState;
 use super::time_scale::TimeScale;
 use crate::model::{Cadence, Duration, Hold, Plan, PlanRole, Timestamp, Verdict};
@@ -36,7 +37,9 @@ pub(crate) struct SkillEntry {
     pub trigger: ProbeTrigger,
     /// When its next probe is due. A timer with any other time is outdated, and is ignored.
     pub due: Option<Timestamp>,
-    /// Its latest turn in its source's rotation, which it keeps while extra probes are made.
+    /// The group of its siblings, if it has any.
+    pub group: Option<GroupId>,
+    /// Its latest turn among its siblings, which it keeps while extra probes are made.
     pub turn: Option<Timestamp>,
     pub next_cron_run: Option<Timestamp>,
     /// Whether a user asked for a probe while one was running, so that another must follow.
@@ -80,6 +83,7 @@ impl SkillEntry {
             lane: Lane::default(),
             trigger: ProbeTrigger::Routine,
             due: None,
+            group: None,
             turn: None,
             next_cron_run: None,
             has_pending_request: false,

@@ -59,7 +59,7 @@ pub use self::reroutes::RoutingMisses;
 pub use self::schedule::ProbeJob;
 use self::schedule::{ProbeLimiter, Sampler, TimerQueue};
 pub use self::shifts::{DescriptionDigest, RoutingMetadata};
-use self::siblings::SiblingGroup;
+use self::siblings::SiblingGroups;
 use self::stalls::Stalls;
 pub use self::state::{SkillState, StateOrigin};
 pub use self::time_scale::TimeScale;
@@ -102,8 +102,8 @@ pub struct Engine {
     calling_workflows: SkillIndex,
     /// The gray versions of each active skill.
     gray_versions: SkillIndex,
-    /// The skills that come from each source.
-    siblings: HashMap<Arc<str>, SiblingGroup>,
+    /// The skills of each source and each shared origin.
+    siblings: SiblingGroups,
     /// When each skill's next probe is due.
     timers: TimerQueue,
     /// When each skill with a cron schedule runs next.
@@ -136,7 +136,7 @@ impl Engine {
             tools: SkillIndex::default(),
             calling_workflows: SkillIndex::default(),
             gray_versions: SkillIndex::default(),
-            siblings: HashMap::new(),
+            siblings: SiblingGroups::default(),
             timers: TimerQueue::default(),
             cron_runs: TimerQueue::default(),
             sampler: Sampler::default(),

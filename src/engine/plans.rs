@@ -214,23 +214,13 @@ impl Engine {
         let plan = self.entries[&key].plan.clone();
         self.edit_indexes(&plan, |index, id| index.insert(id, key));
         self.sampler.join(key, &plan);
-        if let Some(source) = &plan.source {
-            let group = self.siblings.entry(source.clone()).or_default();
-            group.join(key, &plan);
-        }
+        self.join_siblings(key);
     }
 
     fn remove_from_indexes(&mut self, key: SkillKey, plan: &Plan) {
         self.edit_indexes(plan, |index, id| index.remove(id, key));
         self.sampler.leave(key);
-        if let Some(source) = &plan.source
-            && let Some(group) = self.siblings.get_mut(source)
-        {
-            group.leave(key);
-            if group.is_empty() {
-                self.siblings.remove(source);
-            }
-        }
+        self.siblings.leave(key, plan);
     }
 
     /// Calls `edit` with each index and id under which a skill with this plan belongs.

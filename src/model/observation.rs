@@ -22,6 +22,9 @@ pub struct Failure {
     /// Only part of a list could not be read, so the server is up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
+    /// No connection was made, as when it was refused. So the fault is not one endpoint's.
+    #[serde(skip)]
+    pub is_unsent: bool,
 }
 
 impl Failure {
@@ -32,6 +35,7 @@ impl Failure {
             message: message.into(),
             retry_after: None,
             is_partial: false,
+            is_unsent: false,
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct Plan {
     /// What a probe keeps busy, such as a host or a program. Skills with the same target share a
     /// limit on concurrent probes.
     pub target: Arc<str>,
+    /// Whether `target` is the origin of an HTTP call. Skills on one origin go down together.
+    pub has_origin: bool,
     /// Calling it may change something.
     pub writes: bool,
     /// It is degraded while it takes longer than this.
@@ -71,6 +73,7 @@ impl Plan {
             cadence: Cadence::Every(interval),
             timeout: Duration::from_secs(10),
             target: id.into(),
+            has_origin: false,
             writes: false,
             max_latency_ms: None,
             faulty_after: None,

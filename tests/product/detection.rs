@@ -1,17 +1,25 @@
-//! Runs a quick, seeded part of the detection benchmark, to catch regressions in its figures.
+//! Runs a quick, seeded part of the detection benchmark, to catch regressions in its figures, and
+//! kills a real server that several skills share.
 
 #[allow(dead_code)]
 #[path = "../../benches/detection"]
 mod benchmark {
     pub mod calls;
     pub mod monitor;
+    pub mod origin;
+    pub mod origin_scenarios;
     pub mod scenarios;
     pub mod skill;
     pub mod source;
 }
 
 use benchmark::monitor::Monitor;
+use benchmark::origin::Watcher;
+use benchmark::origin_scenarios;
 use benchmark::scenarios::{self, Measure, SampleSize};
+use rustix::process::Signal;
+
+use crate::support::*;
 
 const QUICK: SampleSize = SampleSize {
     seed: 1,
@@ -58,4 +66,64 @@ fn the_models_of_other_monitors_detect_an_outage_when_their_rules_say() {
         )[0];
         assert!((median - seconds).abs() < 5.0, "{median} for {seconds}");
     }
+}
+
+#[test]
+fn shared_outages_are_found_sooner_than_by_haproxys_rule() {
+    let size = SampleSize {
+        trials: 10,
+        ..QUICK
+    };
+    for outage in origin_scenarios::outages() {
+        if outage.name.starts_with("5 ") {
+            let [theirs, ours] =
+                [Watcher::HaProxy, Watcher::Skillwatch].map(|it| outage.run(it, size));
+            assert!(ours.is_ahead_of(&theirs), "{}: {ours:?}", outage.name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn when_a_server_is_killed_the_skills_on_its_origin_do_not_wait_for_their_turns() {
+    let (port, elsewhere) = (free_port(), Http::start().await);
+    let skill = |name: &str, method: &str, interval: &str| {
+        let url = format!("http://127.0.0.1:{port}/{name}.json");
+        json!({"name": name, "call": {"http": {"url": url, "method": method}}, "interval": interval})
+    };
+    let mut writer = skill("writer", "GET", "1h");
+    writer["permission"] = "write".into();
+    writer["allow_side_effects"] = true.into();
+    writer["params"] = json!({});
+    let project = Project::new(json!([
+        skill("often", "GET", "2s"),
+        skill("hourly", "GET", "1h"),
+        skill("daily", "GET", "1d"),
+        writer,
+        elsewhere.skill("elsewhere", json!({"interval": "1h"})),
+    ]));
+    for name in ["often", "hourly", "daily", "writer"] {
+        project.write(&format!("site/{name}.json"), r#"{"ok": true}"#);
+    }
+    let mut command = tokio::process::Command::new(python());
+    command.args([
+        "-m",
+        "http.server",
+        "--bind",
+        "127.0.0.1",
+        &port.to_string(),
+    ]);
+    let mut server = Running::start(command.current_dir(project.path("site")));
+    until_listening(port).await;
+    let daemon = project.start().await;
+    for name in ["often", "hourly", "daily", "writer", "elsewhere"] {
+        daemon.until_is(name, "normal").await;
+    }
+
+    server.end(Signal::KILL).await;
+    for name in ["often", "hourly", "daily"] {
+        daemon.until_is(name, "faulty unreachable").await;
+    }
+    assert_eq!(daemon.record("writer").await["metrics"]["samples"], 1);
+    assert_eq!(daemon.record("writer").await["status"], "normal");
+    assert_eq!(elsewhere.seen("elsewhere").len(), 1);
 }

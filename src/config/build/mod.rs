@@ -221,6 +221,7 @@ impl<'a> SkillBuilder<'a> {
             target: self
                 .targets
                 .intern(call.as_ref().map(Call::target).unwrap_or_default()),
+            has_origin: matches!(call, Some(Call::Http(_))),
             writes: policy.writes(),
             max_latency_ms: manifest
                 .max_latency

@@ -1,12 +1,14 @@
 //! Decides from passes and failures whether a skill is in an outage (`faulty`) or flaky
 //! (`degraded`).
 //!
-//! Two Bernoulli CUSUM tests run side by side. Each step is the log-likelihood ratio of the result
+//! Three Bernoulli CUSUM tests run side by side. Each step is the log-likelihood ratio of the result
 //! under a bad failure rate against a good one:
 //!
 //! - The acute test ("loss" in docs/health.md) compares 35% with the skill's own usual rate. It
 //!   reacts within a few probes.
-//! - The chronic test compares 10% with 5%. It takes hours, and finds what the acute one misses.
+//! - The moderate test compares 12% with the usual rate. It takes some 80 probes, and then raises
+//!   the acute test's flag, which clears within minutes of a recovery.
+//! - The chronic test compares 10% with 5%. It takes hours, and finds what the others miss.
 //!
 //! An outage is a run of failures that has lasted long enough while the acute sum is high.
 //! Latency, rate limiting and drift are judged elsewhere. Durations here are for one probe a
@@ -31,6 +33,12 @@ const OUTAGE_LEVEL: f64 = 13.0;
 /// recovery only once the acute sum is down to this, which takes about four passes.
 const RECOVERING_LEVEL: f64 = 13.5;
 
+/// The failure rate that the moderate test is tuned to detect.
+const MODERATE_BAD_RATE: f64 = 0.12;
+/// The moderate sum at which a skill is flaky. Each one less saves about six probes, and nearly
+/// triples this test's false alarms.
+const MODERATE_LIMIT: f32 = 13.0;
+
 /// The chronic sum at which a skill is flaky.
 const CHRONIC_LIMIT: f64 = 10.0;
 /// What a failure adds to the chronic sum: ln(10% / 5%).
@@ -50,6 +58,9 @@ const PRIOR_PROBES: f64 = 20.0;
 /// weighted moving average (EWMA) with this memory.
 const MAX_RATE_PROBES: f64 = 2000.0;
 
+/// The weight of the latest failure in the share of failures that got no connection (an EWMA).
+const UNSENT_SHARE_WEIGHT: f32 = 0.125;
+
 /// An outage needs at least this many failures in a row, and ends after as many passes. It is only a
 /// floor: what usually decides is [`OUTAGE_LEVEL`], or the skill's own `faulty_after`.
 const MIN_STREAK: u32 = 3;
@@ -61,7 +72,7 @@ pub(crate) const MIN_OUTAGE: Duration = Duration::from_secs(15);
 /// A failure whose `Retry-After` is this long has announced an outage.
 const ANNOUNCED_OUTAGE: Duration = Duration::from_mins(3);
 /// Passes must span this long to end an outage.
-const RECOVERY: Duration = Duration::from_secs(10);
+pub(crate) const RECOVERY: Duration = Duration::from_secs(10);
 /// An outage that starts this soon after the last one ended is a relapse.
 const RELAPSE_WINDOW: Duration = Duration::from_mins(30);
 /// Passes must span this long to end a relapse. This is flap damping: a skill that keeps going up
@@ -99,12 +110,21 @@ pub(crate) struct FailureDetector {
     /// Whether an outage is under way.
     pub is_faulty: bool,
     acute: Cusum,
+    /// The sum of the moderate test. It has no flag of its own.
+    #[serde(skip_serializing_if = "is_zero")]
+    moderate: f32,
     chronic: Cusum,
     failures: Streak,
     passes: Streak,
     /// How many probes in a row had their credentials rejected.
     #[serde(rename = "rejections")]
     auth_failures: u32,
+    /// How many probes in a row got no connection.
+    #[serde(skip_serializing_if = "is_zero")]
+    unsent_failures: u8,
+    /// The share of its passing troubles in which it got no connection.
+    #[serde(skip_serializing_if = "is_zero")]
+    unsent_share: f32,
     /// The failure rate that was learned while the skill was healthy.
     #[serde(rename = "rate")]
     learned_rate: f64,
@@ -124,16 +144,23 @@ pub(crate) struct FailureDetector {
     after_first_failure: Option<Box<[Cusum; 2]>>,
 }
 
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
+}
+
 impl Default for FailureDetector {
     fn default() -> Self {
         Self {
             has_passed: false,
             is_faulty: false,
             acute: Cusum::default(),
+            moderate: 0.0,
             chronic: Cusum::default(),
             failures: Streak::default(),
             passes: Streak::default(),
             auth_failures: 0,
+            unsent_failures: 0,
+            unsent_share: 0.0,
             learned_rate: MAX_USUAL_RATE,
             learned_probes: PRIOR_PROBES,
             recovered_at: None,
@@ -159,6 +186,11 @@ impl FailureDetector {
         } else {
             0
         };
+        self.unsent_failures = if failure.is_unsent {
+            self.unsent_failures.saturating_add(1)
+        } else {
+            0
+        };
         self.acute.step(self.acute_failure_step(), ACUTE_LIMIT);
         self.step_chronic(CHRONIC_FAILURE_STEP);
 
@@ -181,7 +213,8 @@ impl FailureDetector {
         let min_span = plan.min_outage.unwrap_or_else(|| scale.scaled(MIN_OUTAGE));
         let has_lasted = streak >= MIN_STREAK && span >= min_span;
         let may_be_chance = self.acute.is_flagged && streak < MIN_STREAK_WHILE_FLAKY;
-        let has_evidence = self.acute.level >= OUTAGE_LEVEL || !self.has_passed;
+        let has_evidence =
+            self.acute.level.max(self.unsent_evidence()) >= OUTAGE_LEVEL || !self.has_passed;
         if has_lasted && !may_be_chance && has_evidence {
             return true;
         }
@@ -197,8 +230,19 @@ impl FailureDetector {
         must_decide_now && plan.min_outage.is_none_or(|min| expected_span >= min)
     }
 
+    /// What the failures in a row that got no connection weigh by themselves. A skill that often
+    /// answers with an error may yet hardly ever refuse a connection.
+    fn unsent_evidence(&self) -> f64 {
+        let unsent_rate = self.usual_rate() * f64::from(self.unsent_share);
+        f64::from(self.unsent_failures) * (ACUTE_BAD_RATE / unsent_rate.max(MIN_USUAL_RATE)).ln()
+    }
+
     /// Counts a probe that passed, which may end an outage or show that the skill is flaky.
     pub(crate) fn record_pass(&mut self, probe: ProbeContext) {
+        if self.failures.length > 0 || self.moderate > 0.0 {
+            self.step_moderate();
+            self.learn_unsent_share();
+        }
         self.discount_streak(probe.plan);
         if !self.is_faulty {
             self.raise_flags();
@@ -222,6 +266,32 @@ impl FailureDetector {
             self.passes.length >= MIN_STREAK && span >= probe.scale.scaled(recovery);
         if self.is_faulty && has_recovered {
             self.end_outage(probe.started);
+        }
+    }
+
+    /// Adds a pass to the moderate test, with the streak of failures before it. That counts as one
+    /// failure, so that a blip weighs no more for being probed several times.
+    fn step_moderate(&mut self) {
+        if self.is_faulty || self.acute.is_flagged {
+            self.moderate = 0.0;
+            return;
+        }
+        let usual_rate = self.usual_rate();
+        if self.failures.length > 0 && !self.is_triggered_by_report {
+            self.moderate += (MODERATE_BAD_RATE / usual_rate).ln() as f32;
+        }
+        if self.moderate >= MODERATE_LIMIT {
+            self.acute.step_and_flag(ACUTE_LIMIT, ACUTE_LIMIT);
+        }
+        let pass_step = ((1.0 - MODERATE_BAD_RATE) / (1.0 - usual_rate)).ln() as f32;
+        self.moderate = (self.moderate + pass_step).max(0.0);
+    }
+
+    /// Learns from the streak of failures that has just ended, unless that was an outage.
+    fn learn_unsent_share(&mut self) {
+        let was_unsent = std::mem::take(&mut self.unsent_failures) > 0;
+        if self.failures.length > 0 && !self.is_faulty {
+            self.unsent_share += UNSENT_SHARE_WEIGHT * (f32::from(was_unsent) - self.unsent_share);
         }
     }
 
@@ -263,6 +333,13 @@ impl FailureDetector {
         self.has_relapsed = self
             .recovered_at
             .is_some_and(|at| now - at < scale.scaled(RELAPSE_WINDOW));
+    }
+
+    /// Ends an outage if the last probe passed, unless it is a relapse, which takes time to end.
+    pub(crate) fn confirm_recovery(&mut self, now: Timestamp) {
+        if self.is_faulty && self.passes.length > 0 && !self.has_relapsed {
+            self.end_outage(now);
+        }
     }
 
     fn end_outage(&mut self, now: Timestamp) {

@@ -306,6 +306,11 @@ impl ProbeHealth {
         }
     }
 
+    /// Ends an outage on outside evidence, provided that this skill's last probe passed too.
+    pub(crate) fn confirm_recovery(&mut self, now: Timestamp) {
+        self.failures.confirm_recovery(now);
+    }
+
     /// Ends an outage without the usual wait, if the last probe passed.
     pub(crate) fn end_outage_if_passing(&mut self) {
         if self.failures.passes_in_a_row() > 0 {
@@ -344,6 +349,14 @@ impl ProbeHealth {
     /// Whether the skill has passed before and is not flaky, so that a failure of it is surprising.
     pub(crate) fn is_usually_reliable(&self) -> bool {
         self.failures.has_passed && !self.failures.is_flaky()
+    }
+
+    pub(crate) fn is_flaky(&self) -> bool {
+        self.failures.is_flaky()
+    }
+
+    pub(crate) fn passes_in_a_row(&self) -> u32 {
+        self.failures.passes_in_a_row()
     }
 
     /// Whether the skill gave a reply that was not empty at `time` or later.

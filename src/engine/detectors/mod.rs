@@ -16,7 +16,7 @@ mod messages;
 mod trend;
 mod window;
 
-pub(super) use failures::MIN_OUTAGE;
+pub(super) use failures::{MIN_OUTAGE, RECOVERY};
 pub(super) use health::{ExtraProbeReason, ProbeHealth};
 pub(super) use latency::{LATENCY_FLOOR_MS, MAX_LATENCY_CLEAR_RATIO};
 pub use window::ProbeSample;

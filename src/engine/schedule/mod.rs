@@ -112,9 +112,7 @@ impl Engine {
     /// negative if the clock went back.
     pub fn handle_clock_jump(&mut self, now: Timestamp, jump: Duration) {
         self.handle_stall(now, jump.max(Duration::ZERO));
-        for group in self.siblings.values_mut() {
-            group.forget_times();
-        }
+        self.siblings.forget_times();
         self.sampler.restart_at(now);
         let keys = self.sorted_keys_where(|_| true);
         let count = keys.len();

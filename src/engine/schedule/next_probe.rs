@@ -14,7 +14,6 @@ use super::{ProbeJob, ProbeTrigger};
 use crate::engine::Engine;
 use crate::engine::detectors::ExtraProbeReason;
 use crate::engine::entry::SkillEntry;
-use crate::engine::siblings::group_of;
 use crate::engine::time_scale::TimeScale;
 use crate::model::{Cadence, Duration, Timestamp, Verdict};
 
@@ -63,19 +62,25 @@ impl Engine {
         scale: TimeScale,
     ) -> Option<NextProbe> {
         let entry = self.entries.get_mut(&job.key)?;
-        let rotation = match group_of(&mut self.siblings, &job.plan) {
+        let group = entry.group.map(|id| &mut self.siblings[id]);
+        let is_waiting = group.as_ref().is_some_and(|it| it.is_waiting(job.key));
+        let has_siblings = group.as_ref().is_some_and(|it| it.has_several());
+        let is_on_origin = group.as_ref().is_some_and(|it| it.is_origin());
+        let rotation = match group {
             Some(group) if matches!(verdict, Verdict::Skipped(_)) => {
                 group.rotations.sit_out(job.key, &job.plan);
                 None
             }
-            Some(group) => group.rotations.join(job.key, &job.plan),
-            None => None,
+            Some(group) if group.gives_turn(now - job.started, scale.interval) => {
+                group.rotations.join(job.key, &job.plan)
+            }
+            _ => None,
         };
 
-        if entry.try_borrow_for_detectors(now) {
+        if !is_waiting && entry.try_borrow_for_detectors(now) {
             let started = job.started.min(now);
             let due = now.max(started + scale.extra_probe_gap());
-            if rotation.is_none() {
+            if rotation.is_none() && entry.turn.is_none() {
                 entry.credit_wait(due - started, scale);
             }
             let trigger = ProbeTrigger::Extra;
@@ -92,7 +97,7 @@ impl Engine {
         let last_slot = if was_on_time { job.due } else { job.started }.min(now);
         let recheck_wait = entry.recheck_wait(now, interval);
         if let Some(wait) = recheck_wait
-            && rotation.is_none()
+            && !has_siblings
         {
             entry.state.probe_debt += 1.0;
             entry.credit_wait(wait, scale);
@@ -103,7 +108,15 @@ impl Engine {
             });
         }
         let slot = match rotation {
-            Some(rotation) => entry.next_slot_in_rotation(now, last_slot, interval, rotation),
+            Some(rotation) => {
+                // An interval that the user chose is cut by half at most, as for a skill alone.
+                let first_turn = if is_on_origin {
+                    last_slot + interval / 2
+                } else {
+                    now
+                };
+                entry.next_slot_in_rotation(now, last_slot, first_turn, interval, rotation)
+            }
             None => entry.next_slot_alone(now, last_slot, interval),
         };
         self.missed_probes += slot.missed as u64;
@@ -111,8 +124,9 @@ impl Engine {
             return None;
         }
         if let Some(wait) = recheck_wait
-            && let Some(group) = group_of(&mut self.siblings, &job.plan)
+            && let Some(id) = entry.group
         {
+            let group = &mut self.siblings[id];
             // One that passes has only itself to prove, and does not take turns.
             let takes_turns = !entry.state.health.is_passing();
             let last_recheck = group.last_recheck.filter(|_| takes_turns);
@@ -120,6 +134,7 @@ impl Engine {
             if due < slot.due {
                 group.last_recheck = group.last_recheck.max(takes_turns.then_some(due));
                 entry.state.probe_debt += 1.0;
+                entry.turn = Some(slot.due);
                 let trigger = ProbeTrigger::Extra;
                 return Some(NextProbe { due, trigger });
             }
@@ -200,6 +215,12 @@ impl SkillEntry {
         last_slot: Timestamp,
         interval: Duration,
     ) -> RoutineSlot {
+        // The probe that has just finished came early, and the routine one still stands.
+        if let Some(due) = self.turn.take()
+            && due > now
+        {
+            return RoutineSlot { due, missed: 0 };
+        }
         let stretch = self.repay_debt();
         let jitter = std::mem::take(&mut self.start_jitter);
         let due = last_slot + interval.mul_f64(1.0 + stretch) + jitter;
@@ -214,6 +235,7 @@ impl SkillEntry {
         &mut self,
         now: Timestamp,
         last_slot: Timestamp,
+        first_turn: Timestamp,
         interval: Duration,
         rotation: &mut Rotation,
     ) -> RoutineSlot {
@@ -225,10 +247,10 @@ impl SkillEntry {
         }
         let stretch = self.repay_debt();
         // Skills that started together were all just probed. Their first turns may come early, or
-        // the source would go unwatched for a whole interval.
+        // their server would go unwatched for a whole interval.
         let is_first_turn = std::mem::take(&mut self.start_jitter) != Duration::ZERO;
         let earliest = if is_first_turn {
-            now
+            first_turn.max(now)
         } else {
             self.turn.unwrap_or(last_slot) + interval
         };

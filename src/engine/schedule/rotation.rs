@@ -1,4 +1,4 @@
-//! Staggers the routine probes of skills from one source evenly over their interval.
+//! Staggers the routine probes of siblings evenly over their interval.
 //!
 //! Five tools that are each probed every five minutes then test their common backend once a minute,
 //! at no extra cost. A rotation only hands out times, and knows nothing of results.
@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use crate::engine::SkillKey;
 use crate::model::{Cadence, Duration, Plan, Timestamp};
 
-/// The skills of one source that have the same interval, and take turns round-robin.
+/// The siblings that have the same interval, and take turns round-robin.
 pub(crate) struct Rotation {
     interval: Duration,
     members: BTreeSet<SkillKey>,
@@ -33,7 +33,7 @@ impl Rotation {
     }
 }
 
-/// The rotations of one source, one for each interval in use.
+/// The rotations of one group of siblings, one for each interval in use.
 #[derive(Default)]
 pub(crate) struct Rotations(Vec<Rotation>);
 

@@ -3,6 +3,7 @@
 //! This file has the harness that plays the daemon's part. A test scripts how skills answer, runs
 //! the clock, and looks at the probes that were made and the records that were published.
 
+mod origins;
 mod reports;
 mod schedule;
 mod siblings;
@@ -42,6 +43,17 @@ fn fail(reason: Reason) -> Observation {
     Observation {
         latency_ms,
         ..Verdict::Fail(Failure::new(reason, "it broke")).into()
+    }
+}
+
+fn refused() -> Observation {
+    let failure = Failure {
+        is_unsent: true,
+        ..Failure::new(Reason::Unreachable, "connection refused")
+    };
+    Observation {
+        latency_ms: Some(1.0),
+        ..Verdict::Fail(failure).into()
     }
 }
 

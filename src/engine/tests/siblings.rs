@@ -82,6 +82,47 @@ fn one_broken_skill_takes_no_other_with_it() {
 }
 
 #[test]
+fn one_timeout_beside_a_broken_skill_is_chance_while_others_pass() {
+    let mut harness = warmed_up(5);
+    let mut probed = Vec::new();
+    harness.run(HOUR, |skill, _| {
+        probed.push(skill.to_owned());
+        if skill == probed[0] || probed.len() == 4 {
+            fail(Reason::Timeout)
+        } else {
+            pass(100.0)
+        }
+    });
+    assert_ne!(probed[3], probed[0]);
+    assert_eq!(
+        harness.status_changes(),
+        [format!("{} faulty timeout", probed[0])]
+    );
+}
+
+#[test]
+fn one_refusal_has_the_server_checked_for_all_its_tools() {
+    let mut plans = skills_each_minute(3, |plan| Plan {
+        role: PlanRole::Tool("s/*".into()),
+        source: Some("s/*".into()),
+        ..plan
+    });
+    plans[0].hold = Some(Hold::new(Reason::SideEffects, ""));
+    plans.push(Plan {
+        role: PlanRole::Listing {
+            is_published: false,
+        },
+        ..Plan::every("s/*", HOUR)
+    });
+    let mut harness = Harness::new(plans);
+    harness.run(5 * MINUTE, |_, _| pass(100.0));
+    harness.run(MINUTE, |_, _| refused());
+    let changes = harness.status_records();
+    assert_eq!(changes.len(), 3);
+    assert!(changes[2].0 - harness.probes[0].0 < 16 * SECOND);
+}
+
+#[test]
 fn an_earlier_chance_failure_does_not_make_a_blip_an_outage() {
     const BLIP: Duration = Duration::from_millis(9500);
     for pause in [15 * SECOND, 30 * SECOND, 45 * SECOND] {

@@ -28,6 +28,50 @@ fn a_hard_outage_is_one_change_and_so_is_its_end() {
 }
 
 #[test]
+fn four_refusals_are_an_outage_unless_the_skill_often_refuses() {
+    let failures_needed = |usual: Observation, fault: Observation| {
+        let mut harness = Harness::new([each_minute()]);
+        let mut calls = 0;
+        harness.run(12 * HOUR, |_, _| {
+            calls += 1;
+            if calls % 15 == 0 {
+                usual.clone()
+            } else {
+                pass(300.0)
+            }
+        });
+        harness.run(5 * MINUTE, |_, _| pass(300.0));
+        harness.run(5 * MINUTE, |_, _| fault.clone());
+        let (faulty_at, _) = harness.status_records()[0];
+        harness
+            .probes
+            .iter()
+            .filter(|(at, _)| *at < faulty_at)
+            .count()
+    };
+    assert_eq!(failures_needed(fail(Reason::Error), refused()), 4);
+    assert!(failures_needed(fail(Reason::Error), fail(Reason::Error)) > 4);
+    assert!(failures_needed(refused(), refused()) > 4);
+}
+
+#[test]
+fn one_failure_in_ten_is_flaky_within_half_an_hour_and_not_for_long_after() {
+    let mut harness = Harness::warmed_up(each_minute());
+    let mut calls = 0;
+    harness.run(30 * MINUTE, |_, _| {
+        calls += 1;
+        if calls % 10 == 1 {
+            fail(Reason::Error)
+        } else {
+            pass(300.0)
+        }
+    });
+    assert_eq!(harness.status_changes(), ["a degraded flaky"]);
+    harness.run(HOUR, |_, _| pass(300.0));
+    assert_eq!(harness.status_changes(), ["a normal"]);
+}
+
+#[test]
 fn failing_every_other_call_is_degraded() {
     let mut harness = Harness::warmed_up(each_minute());
     let mut calls = 0;
