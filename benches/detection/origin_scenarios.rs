@@ -236,8 +236,8 @@ impl OriginCost {
                 let blamed = try_fault(siblings, watcher, size, fault, FAULT_LENGTH, count_blamed);
                 vec![mean(blamed.into_iter())]
             }
-            // HAProxy's skills are simulated one by one. Each makes two extra probes, which is three
-            // times the usual for a minute.
+            // HAProxy's skills are simulated one by one. Each makes two extra probes, which is
+            // three times the usual for a minute.
             (CostMeasure::Burst, Watcher::HaProxy) => Vec::new(),
             (CostMeasure::Burst, Watcher::Skillwatch) => {
                 let most = try_fault(

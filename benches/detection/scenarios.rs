@@ -158,7 +158,7 @@ pub fn all() -> Vec<Scenario> {
             "the same, and connections are refused",
             failing(0.05),
             Delay(REFUSING),
-            &[60.0, 100.0],
+            &[65.0, 120.0],
         ),
         row(
             "every call times out",

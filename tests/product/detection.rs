@@ -86,18 +86,18 @@ fn shared_outages_are_found_sooner_than_by_haproxys_rule() {
 #[tokio::test]
 async fn when_a_server_is_killed_the_skills_on_its_origin_do_not_wait_for_their_turns() {
     let (port, elsewhere) = (free_port(), Http::start().await);
-    let skill = |name: &str, method: &str, interval: &str| {
-        let url = format!("http://127.0.0.1:{port}/{name}.json");
-        json!({"name": name, "call": {"http": {"url": url, "method": method}}, "interval": interval})
+    let skill = |name: &str, interval: &str| {
+        let http = json!({"url": format!("http://127.0.0.1:{port}/{name}.json"), "method": "GET"});
+        json!({"name": name, "call": {"http": http}, "interval": interval})
     };
-    let mut writer = skill("writer", "GET", "1h");
+    let mut writer = skill("writer", "1h");
     writer["permission"] = "write".into();
     writer["allow_side_effects"] = true.into();
     writer["params"] = json!({});
     let project = Project::new(json!([
-        skill("often", "GET", "2s"),
-        skill("hourly", "GET", "1h"),
-        skill("daily", "GET", "1d"),
+        skill("often", "2s"),
+        skill("hourly", "1h"),
+        skill("daily", "1d"),
         writer,
         elsewhere.skill("elsewhere", json!({"interval": "1h"})),
     ]));

@@ -1,8 +1,8 @@
 //! Decides from passes and failures whether a skill is in an outage (`faulty`) or flaky
 //! (`degraded`).
 //!
-//! Three Bernoulli CUSUM tests run side by side. Each step is the log-likelihood ratio of the result
-//! under a bad failure rate against a good one:
+//! Three Bernoulli CUSUM tests run side by side. Each step is the log-likelihood ratio of the
+//! result under a bad failure rate against a good one:
 //!
 //! - The acute test ("loss" in docs/health.md) compares 35% with the skill's own usual rate. It
 //!   reacts within a few probes.

@@ -219,7 +219,7 @@ impl Engine {
                 to_probe.push(listing_key);
             }
         }
-        // Quick failures can wait until a blip would be over, and siblings still fail twice in time.
+        // If failures are quick, siblings can wait out a blip and still fail twice in time.
         let span = now - run.since;
         if is_slow || span >= scale.scaled(MIN_OUTAGE) - scale.extra_probe_gap() {
             to_probe.extend(run.next_to_probe(members, |it| entries[it].may_reveal_failure()));

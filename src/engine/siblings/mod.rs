@@ -176,7 +176,7 @@ impl Engine {
         let group = &mut self.siblings[id];
         group.last_early_probe_ms = slot_ms;
         if let (Some(turn), ProbeTrigger::Routine) = (old_due, old_trigger) {
-            // It keeps its place in the interval, or the group's probes would stay bunched together.
+            // It keeps its place in the interval, or the group's probes would stay bunched.
             entry.turn = Some(turn);
             // Repaying the probe bit by bit would slide it onto the places of those that were not
             // probed early. Where that would be felt, it skips one turn instead.

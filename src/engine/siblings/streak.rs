@@ -1,8 +1,8 @@
 //! Finds the outage of a whole server or origin, from a streak of failures among its skills.
 //!
-//! One answer to any sibling ends the streak. So an endpoint that breaks behind a gateway is left to
-//! its own detector, and takes no sibling with it. In a large group the routine probes are evidence
-//! enough: only the first few members to fail follow that up, and the rest wait for the result.
+//! One answer to any sibling ends the streak. So an endpoint that breaks behind a gateway is left
+//! to its own detector, and takes no sibling with it. In a large group the routine probes are
+//! evidence enough: only the first few to fail follow that up, and the rest wait for the result.
 
 use std::collections::BTreeSet;
 
@@ -100,7 +100,7 @@ impl SiblingGroup {
 }
 
 impl SkillEntry {
-    /// Whether it loses nothing by leaving the follow-up of its failure to siblings on this `scale`.
+    /// Whether it can leave the follow-up of its failure to siblings on this `scale`.
     /// One that fails again has outlasted an earlier streak, and must not wait for ever.
     fn can_wait_for_siblings(&self, scale: TimeScale) -> bool {
         let Cadence::Every(interval) = self.plan.cadence else {
@@ -169,7 +169,7 @@ impl Engine {
         self.judge_streak(now, probe);
     }
 
-    /// Has a few siblings probed when the streak has outlasted a blip, and all once it is an outage.
+    /// Has a few siblings probed once the streak outlasts a blip, and all once it is an outage.
     fn judge_streak(&mut self, now: Timestamp, probe: SiblingProbe) {
         let group = &mut self.siblings[probe.group];
         let min_span = group.min_streak_span();

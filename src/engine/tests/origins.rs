@@ -77,7 +77,7 @@ fn an_outage_reaches_all_soon_after_the_first_failure_and_so_does_its_end() {
             harness.run(3 * MINUTE, |_, _| pass(100.0));
             let changes = harness.status_records();
             assert_eq!(changes.len(), count);
-            // A probe that was hanging when the server came back still fails, and the next is a turn away.
+            // A probe that hung as the server came back still fails, and the next is a turn away.
             let most = if most > MINUTE { 90 * SECOND } else { most };
             let took = changes[count - 1].0 - harness.probes[0].0;
             assert!(took <= most, "{count} took {took:?} after {failure:?}");
