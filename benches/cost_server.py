@@ -14,7 +14,7 @@ class CountingShop(Shop):
     """Adds a byte to the file `tally` for each call."""
 
     def __init__(self, tools: int, tally: Path) -> None:
-        super().__init__(tools, None)
+        super().__init__(tools, None, 0)
         self.tools = [tool | {"outputSchema": SCHEMA} for tool in self.tools]
         self.tally = tally.open("ab", buffering=0)
 

@@ -122,7 +122,7 @@ impl UpstreamServer {
             }
             let answers = collect_answers(request.caller, interim.input_requests).await?;
             match &answers {
-                Some(answers) => _ = retry.params.insert("inputResponses", answers),
+                Some(answers) => retry.params.insert("inputResponses", answers),
                 None => sleep(EMPTY_ROUND_DELAY).await,
             }
             result = self.send(&retry, takes_tasks).await.map_err(after_start)?;
