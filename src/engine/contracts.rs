@@ -3,6 +3,8 @@
 //! The `drift` module compares declarations and outputs with their baselines. The engine is only
 //! given the result, which it turns into a status and an event, and must not see the schemas.
 
+use thin_vec::ThinVec;
+
 use super::Engine;
 use crate::model::Timestamp;
 use crate::wire::Change;
@@ -33,7 +35,11 @@ impl Engine {
         let Some((key, entry)) = self.entry_mut(id) else {
             return;
         };
-        entry.contract_changes = if drift.is_some() { changes } else { Vec::new() };
+        entry.contract_changes = if drift.is_some() {
+            changes.into()
+        } else {
+            ThinVec::new()
+        };
         if entry.state.contract_drift != drift {
             entry.state.contract_drift = drift;
             self.update_status_and_publish(now, key);
@@ -73,7 +79,7 @@ impl Engine {
     pub fn contract_drift(&self, id: &str) -> ContractDrift {
         match self.entry(id) {
             Some(entry) => ContractDrift {
-                changes: entry.contract_changes.clone(),
+                changes: entry.contract_changes.to_vec(),
                 message: entry.state.contract_drift.clone(),
             },
             None => ContractDrift::default(),

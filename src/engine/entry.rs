@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use thin_vec::ThinVec;
+
 use super::schedule::{Lane, ProbePhase, ProbeTrigger};
 use super::siblings::GroupId;
 use super::state::SkillState;
@@ -62,7 +64,7 @@ pub(crate) struct SkillEntry {
     /// When a call that a router reported last brought a probe forward.
     pub report_probe_at: Option<Timestamp>,
     /// How its declaration differs from its pin or baseline.
-    pub contract_changes: Vec<Change>,
+    pub contract_changes: ThinVec<Change>,
 }
 
 /// Whether routers get a record for this plan. Only a listing can be hidden from them.
@@ -95,7 +97,7 @@ impl SkillEntry {
             is_unsaved: false,
             needs_review: false,
             report_probe_at: None,
-            contract_changes: Vec::new(),
+            contract_changes: ThinVec::new(),
         }
     }
 

@@ -88,7 +88,7 @@ impl Session {
     pub async fn notify(&self, method: &str, params: Option<&RawValue>) -> Result<(), Fault> {
         let headers = self.headers_for(self.era(), method, params, None);
         let message = encode_call(None, method, params);
-        self.transport.notify(message, headers).await
+        Box::pin(self.transport.notify(message, headers)).await
     }
 
     /// Sends the era's request that does nothing, and waits with no deadline.
@@ -157,7 +157,8 @@ impl Session {
     /// Ends the server's process, or its session. For a process, it gives how that ended, with the
     /// end of its stderr as evidence.
     pub async fn close(&self) -> Option<Fault> {
-        self.transport.close().await
+        // Rare work is boxed, so that the future of every request does not pay for its size.
+        Box::pin(self.transport.close()).await
     }
 
     async fn close_if_expired<T>(&self, result: Result<T, RpcError>) -> Result<T, RpcError> {

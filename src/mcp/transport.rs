@@ -33,8 +33,8 @@ impl McpTransport {
     ) -> RpcResult {
         match self {
             Self::Stdio(stdio) => stdio.request(id, message, request.max_response_bytes).await,
-            Self::Streamable(http) => http.request(id, message, headers, request).await,
-            Self::LegacySse(sse) => sse.request(id, message, request).await,
+            Self::Streamable(http) => Box::pin(http.request(id, message, headers, request)).await,
+            Self::LegacySse(sse) => Box::pin(sse.request(id, message, request)).await,
         }
     }
 

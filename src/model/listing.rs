@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -54,6 +55,9 @@ pub struct FunctionRevision {
     pub owner: String,
 }
 
+/// A schema as its source wrote it. It takes kilobytes, so equal ones share one copy.
+pub type ListedSchema = ArcIntern<Value>;
+
 /// One skill as its source declares it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,8 +67,8 @@ pub struct ListedSkill {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     pub description: Option<String>,
-    pub input_schema: Option<Value>,
-    pub output_schema: Option<Value>,
+    pub input_schema: Option<ListedSchema>,
+    pub output_schema: Option<ListedSchema>,
     /// MCP's tool annotations, such as `readOnlyHint`. Other sources are translated into them.
     pub annotations: Map<String, Value>,
     /// For a skill from a registry or a SKILL.md, the other manifest keys that came with it.
@@ -171,7 +175,7 @@ impl Hash for ListedSkill {
         self.needs_task.hash(state);
         self.is_withheld.hash(state);
         for schema in [&self.input_schema, &self.output_schema] {
-            hash_without_descriptions(schema.as_ref().unwrap_or(&Value::Null), state);
+            hash_without_descriptions(schema.as_deref().unwrap_or(&Value::Null), state);
         }
     }
 }
@@ -200,7 +204,7 @@ impl ListedSkill {
     pub fn wording_hash(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.title, &self.description).hash(&mut hasher);
-        (&self.input_schema, &self.output_schema).hash(&mut hasher);
+        (self.input_schema.as_deref(), self.output_schema.as_deref()).hash(&mut hasher);
         hasher.finish()
     }
 

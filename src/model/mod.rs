@@ -48,8 +48,8 @@ pub use file_line::FileLine;
 pub(crate) use json_array::serde_as_array;
 pub use lazy_box::LazyBox;
 pub use listing::{
-    ApiOperation, DocumentRemark, FunctionPresence, FunctionRevision, ListedSkill, Listing,
-    MAX_FUNCTIONS, MAX_LISTED_SKILLS, ResponseLink, SkillDocument,
+    ApiOperation, DocumentRemark, FunctionPresence, FunctionRevision, ListedSchema, ListedSkill,
+    Listing, MAX_FUNCTIONS, MAX_LISTED_SKILLS, ResponseLink, SkillDocument,
 };
 pub use observation::{CaseSample, Failure, Observation, Outcome, ProbeDetail, Verdict};
 pub use param_layout::{

@@ -60,7 +60,7 @@ pub struct Skill {
     /// The skills that it needs. Alerts list its faults under theirs.
     pub depends_on: ThinVec<String>,
     /// The skills that the gateway may call in its place.
-    pub fallbacks: Box<[String]>,
+    pub fallbacks: ThinVec<String>,
     pub hints: Option<Arc<RoutingHints>>,
     /// Its listing suggests that it hands out secrets, or a stream or a download, and the user has
     /// not vouched for it. This is not worked out for an MCP tool.

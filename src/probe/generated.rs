@@ -132,14 +132,15 @@ impl GeneratedParams {
                 Ok(attempt) if !is_pinned => Ok(self.improve(context, attempt).await),
                 result => result,
             },
-            None => self.find(context).await,
+            // Searches are boxed, so that a probe with known parameters does not pay for their size.
+            None => Box::pin(self.find(context)).await,
         };
         if let Some(siblings) = siblings {
             match result.as_ref().map(Attempt::quality) {
+                Ok(DataQuality::Real) => siblings.board().end_search(&skill.plan.id),
                 _ if is_pinned || !skill.takes_params() => {
-                    siblings.board().searches.remove(&skill.plan.id);
+                    siblings.board().end_search(&skill.plan.id)
                 }
-                Ok(DataQuality::Real) => drop(siblings.board().searches.remove(&skill.plan.id)),
                 quality => siblings.with_progress(skill, |progress| {
                     progress.may_improve = !matches!(quality, Ok(DataQuality::Failed));
                     progress.is_in_round = false;
@@ -176,9 +177,11 @@ impl GeneratedParams {
     /// Gives an attempt that returned real data in place of one that only answered, if untried
     /// parameters do so.
     async fn improve(&mut self, context: SearchContext<'_>, attempt: Attempt) -> Attempt {
-        let SearchContext { prober, skill, .. } = context;
-        let quality = attempt.quality();
-        let is_weak = matches!(quality, DataQuality::Empty | DataQuality::Doubtful);
+        let skill = context.skill;
+        let is_weak = matches!(
+            attempt.quality(),
+            DataQuality::Empty | DataQuality::Doubtful
+        );
         let Some(siblings) = context.siblings.filter(|_| is_weak && self.misses == 0) else {
             return attempt;
         };
@@ -193,6 +196,12 @@ impl GeneratedParams {
         if !is_due {
             return attempt;
         }
+        Box::pin(self.try_for_better(context, attempt)).await
+    }
+
+    async fn try_for_better(&mut self, context: SearchContext<'_>, attempt: Attempt) -> Attempt {
+        let SearchContext { prober, skill, .. } = context;
+        let quality = attempt.quality();
         let leads = context.leads(&self.suppliers).await;
         let mut search = ParamSearch::new(prober, skill, ReplyHistory::default());
         search.limit(context.tries_per_probe(), 0);
@@ -347,7 +356,7 @@ impl GeneratedParams {
             started_at,
             has_become_empty,
         };
-        self.replace(context, miss).await
+        Box::pin(self.replace(context, miss)).await
     }
 
     /// A search is due at each of the first three misses, and then at intervals. After a slow failure

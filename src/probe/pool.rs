@@ -66,6 +66,16 @@ pub(super) struct SearchBoard {
     pub searches: HashMap<Arc<str>, SearchProgress>,
 }
 
+impl SearchBoard {
+    /// The values that were overheard go with the last search. A later one overhears its own.
+    pub(super) fn end_search(&mut self, skill: &str) {
+        if self.searches.remove(skill).is_some() && self.searches.is_empty() {
+            self.searches.shrink_to_fit();
+            self.overheard = ValuePool::default();
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct SearchProgress {
     tried: HashSet<u32>,

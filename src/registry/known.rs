@@ -283,6 +283,6 @@ pub(super) fn comparable(tool: &ListedSkill) -> ToolSignature<'_> {
     ToolSignature {
         name: &tool.name,
         description: tool.description.as_deref().unwrap_or_default(),
-        input_schema: tool.input_schema.as_ref(),
+        input_schema: tool.input_schema.as_deref(),
     }
 }

@@ -72,7 +72,7 @@ fn a_declaration_with_a_secret_keeps_only_its_name() {
     let redactor = redactor(&["s3cret-key"]);
     let tool = |default: &str| ListedSkill {
         name: "search".into(),
-        input_schema: Some(json!({"properties": {"key": {"default": default}}})),
+        input_schema: Some(json!({"properties": {"key": {"default": default}}}).into()),
         ..ListedSkill::default()
     };
     let mut harmless = tool("none");

@@ -47,13 +47,13 @@ impl SkillBuilder<'_> {
         let input = SchemaCandidates {
             keys: INPUT_SCHEMA_KEYS,
             own: manifest.input_schema.as_ref(),
-            listed: (listed.input_schema.as_ref()).filter(|_| !listed.is_input_deferred),
+            listed: (listed.input_schema.as_deref()).filter(|_| !listed.is_input_deferred),
             listed_formats: FormatPolicy::Asserted,
         };
         let output = SchemaCandidates {
             keys: OUTPUT_SCHEMA_KEYS,
             own: manifest.output_schema.as_ref(),
-            listed: listed.output_schema.as_ref(),
+            listed: listed.output_schema.as_deref(),
             listed_formats: match call {
                 Some(Call::Mcp { .. }) => FormatPolicy::AsAjv,
                 _ => FormatPolicy::Ignored,

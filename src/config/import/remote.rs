@@ -94,8 +94,10 @@ pub(super) fn read_entry(entry: &Value) -> Option<ListedSkill> {
         description: field("description")
             .and_then(Value::as_str)
             .map(String::from),
-        input_schema: first_of(INPUT_SCHEMA_KEYS),
-        output_schema: first_of(OUTPUT_SCHEMA_KEYS).filter(|schema| !schema.is_string()),
+        input_schema: first_of(INPUT_SCHEMA_KEYS).map(Into::into),
+        output_schema: first_of(OUTPUT_SCHEMA_KEYS)
+            .filter(|schema| !schema.is_string())
+            .map(Into::into),
         annotations,
         manifest: Some(accepted.into()),
         ..ListedSkill::default()

@@ -63,7 +63,7 @@ pub(crate) struct ProbeHealth {
     throttle: Cusum,
     #[serde(rename = "is_over_limit")]
     is_over_max_latency: bool,
-    pub(super) drift: Option<OutputDrift>,
+    pub(super) drift: Option<Box<OutputDrift>>,
     /// Whether the last probe saw a difference that another should confirm.
     wants_confirmation: bool,
     pub(super) last_failure: Option<Box<Failure>>,
@@ -113,10 +113,10 @@ impl ProbeHealth {
                 self.record_success(probe, observation);
             }
             Verdict::Drift(message) => {
-                self.drift = Some(OutputDrift {
+                self.drift = Some(Box::new(OutputDrift {
                     message: message.clone(),
                     clean_probes: 0,
-                });
+                }));
                 self.record_success(probe, observation);
             }
         }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use thin_vec::ThinVec;
 
 use super::access::{AccessRules, ToolAccess, Withheld, is_named};
 use super::declared::DeclaredSkill;
@@ -46,7 +47,7 @@ impl ServedConfig {
 pub(super) struct WithheldTool {
     pub id: Arc<str>,
     pub why: Withheld,
-    pub fallbacks: Box<[String]>,
+    pub fallbacks: ThinVec<String>,
 }
 
 pub(super) struct Catalog {

@@ -18,7 +18,7 @@ use crate::gateway::upstream::ServerTools;
 use crate::mcp::{ProtocolEra, field, to_raw, with_field};
 use crate::model::schema::normalize;
 use crate::model::{
-    Call, FormatPolicy, ListedSkill, Listing, Schema, SchemaCache, Skill, Timestamp,
+    Call, FormatPolicy, ListedSchema, ListedSkill, Listing, Schema, SchemaCache, Skill, Timestamp,
 };
 use crate::probe::read_tool;
 use crate::registry::{KnownTools, Registry};
@@ -232,7 +232,7 @@ impl SourceReader<'_> {
             let id = &*skill.plan.id;
             let is_pinned = self.registry.lock.skills.contains_key(id);
             if is_deferred && (is_pinned || !skill.rules.is_empty() || steps.contains(id)) {
-                skill = Arc::new(with_input(&skill, listed.input_schema.as_ref()));
+                skill = Arc::new(with_input(&skill, listed.input_schema.as_deref()));
                 is_deferred = false;
             }
             let mcp = definition.map(|definition| {
@@ -291,8 +291,8 @@ impl SourceReader<'_> {
         let contract = &skill.contract;
         let has_own_output = contract.output.is_some() && !contract.describes_envelope;
         // The user's own schemas are for probes. A call is held to those that the model was shown.
-        let mut compile = |schema: &Option<Value>, formats| {
-            schemas.compile_declared(schema.as_ref()?, formats).ok()
+        let mut compile = |schema: &Option<ListedSchema>, formats| {
+            schemas.compile_declared(schema.as_deref()?, formats).ok()
         };
         let mut input_schema = contract.input.clone();
         if contract.has_own_input {

@@ -126,8 +126,7 @@ impl ConcurrencyLimiter {
 
 impl RequestPermit<'_> {
     /// Runs the request, and frees its slot after [`MAX_SLOT_TIME`].
-    pub(crate) async fn run<T>(&mut self, request: impl Future<Output = T>) -> T {
-        let mut request = std::pin::pin!(request);
+    pub(crate) async fn run<T>(&mut self, mut request: impl Future<Output = T> + Unpin) -> T {
         if let Ok(answer) = tokio::time::timeout(MAX_SLOT_TIME, &mut request).await {
             return answer;
         }

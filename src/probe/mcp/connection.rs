@@ -100,9 +100,11 @@ impl ConnectionManager {
             state.connection = None;
         }
         state.backoff.check()?;
+        // It is boxed so that every request does not pay for its size.
+        let connecting = Box::pin(self.connect(state.last_era));
         let connected = self
             .stopped
-            .run_until_cancelled(self.connect(state.last_era))
+            .run_until_cancelled(connecting)
             .await
             .unwrap_or_else(|| Err(Fault::inconclusive("the server is no longer watched")));
         match connected {

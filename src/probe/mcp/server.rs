@@ -4,6 +4,7 @@
 //! file keeps such a failure from being blamed on the other tool, and restarts a server that hangs.
 //! It never sends a call twice if that call may have written something.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -150,7 +151,7 @@ impl SupervisedMcpServer {
             if matches!(options.read_assumption, ReadAssumption::Made(_))
                 && handler.announced_changes.load(Relaxed) != handler.listed_changes.load(Relaxed)
             {
-                self.refresh_listing(&acquired.connection).await?;
+                Box::pin(self.refresh_listing(&acquired.connection)).await?;
             }
             let listing = acquired.connection.listing();
             let declared = check_callable(&listing, tool, options.annotations)?;
@@ -280,7 +281,11 @@ impl SupervisedMcpServer {
             }
         };
         let started = Instant::now();
-        let (result, connect_time) = with_connect_time(permit.run(request(acquired.clone()))).await;
+        let (result, connect_time) = {
+            // Each wrapper would otherwise hold a copy of it.
+            let sending = pin!(request(acquired.clone()));
+            with_connect_time(permit.run(sending)).await
+        };
         drop(no_shutdown);
 
         let has_expired = matches!(result, Err(RpcError::SessionExpired(_)));

@@ -124,7 +124,12 @@ fn parse_tool(tool: &Value, session: &Session) -> Option<ListedSkill> {
 /// Reads a tool field by field, so that one odd tool cannot spoil the list. `None` if it has no
 /// name.
 pub(crate) fn read_tool(tool: &Value, era: ProtocolEra) -> Option<ListedSkill> {
-    let present = |key| tool.get(key).filter(|value| !value.is_null()).cloned();
+    let present = |key| {
+        tool.get(key)
+            .filter(|value| !value.is_null())
+            .cloned()
+            .map(Into::into)
+    };
     // A title can be in two places, and clients show either.
     let mut titles: Vec<_> = [&tool["title"], &tool["annotations"]["title"]]
         .into_iter()
@@ -203,7 +208,7 @@ pub(crate) async fn call_tool(
         params: Some(&params),
         max_response_bytes: limits.max_bytes,
         is_repeatable: options.is_repeatable,
-        input_schema: declared.and_then(|declared| declared.input_schema.as_ref()),
+        input_schema: declared.and_then(|declared| declared.input_schema.as_deref()),
     };
     let expected = ResultRequirements {
         has_output_schema: declared.is_some_and(|declared| declared.output_schema.is_some()),

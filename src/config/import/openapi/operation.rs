@@ -73,8 +73,8 @@ impl<'a> OperationReader<'a> {
             } else {
                 Some(description)
             },
-            input_schema: Some(bundle(self.document, input.schema, BodyDirection::Request)),
-            output_schema: self.output_schema(&contents),
+            input_schema: Some(bundle(self.document, input.schema, BodyDirection::Request).into()),
+            output_schema: self.output_schema(&contents).map(Into::into),
             annotations,
             operation: Some(operation),
             ..ListedSkill::default()

@@ -53,7 +53,7 @@ fn operations_become_skills_with_schemas_that_stand_alone() {
         ("getPet", "delete_pets_id", &json!(false))
     );
     let input = json!({"type": "object", "required": ["id"], "properties": {"id": {"type": "integer", "examples": [7]}}});
-    assert_eq!(get.input_schema, Some(input));
+    assert_eq!(get.input_schema.as_deref(), Some(&input));
     let (operation, output) = (
         get.operation.as_ref().unwrap(),
         get.output_schema.as_ref().unwrap(),

@@ -183,7 +183,7 @@ fn describes_an_action(opening: &[String], asks_for_status: bool) -> bool {
 }
 
 fn takes_a_command(listed: &ListedSkill) -> bool {
-    let Some(schema) = &listed.input_schema else {
+    let Some(schema) = listed.input_schema.as_deref() else {
         return false;
     };
     let required = schema["required"].as_array().into_iter().flatten();

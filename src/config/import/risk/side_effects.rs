@@ -128,7 +128,7 @@ pub fn is_destination(name: &str, description: &str) -> bool {
 
 /// Whether it has a destination that must be given, or that it chooses itself when none is.
 fn always_saves(listed: &ListedSkill) -> bool {
-    let Some(schema) = &listed.input_schema else {
+    let Some(schema) = listed.input_schema.as_deref() else {
         return false;
     };
     let is_required = |name: &str| {
@@ -212,7 +212,8 @@ mod tests {
     #[test]
     fn a_destination_counts_unless_leaving_it_out_saves_nothing() {
         let saves = |name: &str, property: Value, required: &[&str]| {
-            let input_schema = Some(json!({"properties": {name: property}, "required": required}));
+            let input_schema =
+                Some(json!({"properties": {name: property}, "required": required}).into());
             side_effect_of(&ListedSkill {
                 input_schema,
                 ..tool("chart", "")

@@ -321,7 +321,9 @@ fn fill_url(call: &HttpCall, params: &Value) -> Result<Url, Fault> {
         };
         filled = filled.replace(&placeholder, &text).into();
     }
-    check_segments(call, &filled)?;
+    if matches!(filled, Cow::Owned(_)) {
+        check_segments(call, &filled)?;
+    }
     Url::parse(&filled)
         .map_err(|error| Fault::inconclusive(format!("the parameters do not make a URL: {error}")))
 }

@@ -56,7 +56,7 @@ pub(super) struct DeclaredParam<'a> {
 
 impl<'a> DeclaredParams<'a> {
     pub(super) fn of(listed: &'a ListedSkill) -> Self {
-        Self(properties_in(listed.input_schema.as_ref()))
+        Self(properties_in(listed.input_schema.as_deref()))
     }
 
     /// Looks for harm in each parameter. Optional ones count too, as a probe may fill them in.
@@ -212,7 +212,7 @@ impl<'a> DeclaredParam<'a> {
 /// looked for one in an operation's.
 pub(super) fn returns_credential(listed: &ListedSkill) -> bool {
     listed.operation.is_none()
-        && properties_in(listed.output_schema.as_ref())
+        && properties_in(listed.output_schema.as_deref())
             .iter()
             .any(|field| field.is_free() && is_credential_field(field.name))
 }

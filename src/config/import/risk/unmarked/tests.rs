@@ -24,7 +24,7 @@ fn tool(line: &str) -> ListedSkill {
     ListedSkill {
         name: name.into(),
         description: Some(description.trim().into()),
-        input_schema: Some(json!({"properties": properties, "required": required})),
+        input_schema: Some(json!({"properties": properties, "required": required}).into()),
         ..ListedSkill::default()
     }
 }
@@ -150,7 +150,7 @@ fn a_choice_of_actions_must_all_read_however_it_is_declared() {
         let schema =
             json!({"properties": {"request": inner}, "$defs": {"Action": {"enum": choices}}});
         judge_unmarked(&ListedSkill {
-            input_schema: Some(schema),
+            input_schema: Some(schema.into()),
             ..tool("shelves() List shelves")
         })
     };
