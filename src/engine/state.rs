@@ -12,6 +12,7 @@ use super::releases::Trial;
 use super::reports::{CallHealth, Traffic, Usage};
 use super::reroutes::AnnouncedReroute;
 use super::shifts::{RoutingMetadata, RoutingShift};
+use crate::is_default;
 use crate::model::{Duration, Failure, LazyBox, Timestamp};
 use crate::wire::{Concern, FailedCall, Reason, Record, Seen, Status};
 
@@ -26,9 +27,10 @@ const YOUNG_STATE_AGE: Duration = Duration::from_days(1);
 pub struct SkillState {
     pub(super) health: ProbeHealth,
     /// The failure of something that it depends on: a tool's server, or a workflow's step.
-    #[serde(rename = "server_outage")]
+    #[serde(rename = "server_outage", skip_serializing_if = "Option::is_none")]
     pub(super) dependency_outage: Option<Box<Failure>>,
     pub(super) status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) reason: Option<Reason>,
     /// The status before the present one.
     pub(super) previous: Option<Status>,
@@ -37,13 +39,15 @@ pub struct SkillState {
     /// The plan's `subject` when the baselines were learned, which shows if the call has changed.
     pub(super) subject: u32,
     /// The extra probes that have not been made up for yet; see `schedule/next_probe.rs`.
-    #[serde(rename = "debt")]
+    #[serde(rename = "debt", skip_serializing_if = "is_default")]
     pub(super) probe_debt: f64,
     /// The end of the skill's last `Retry-After`. No probe is scheduled before then.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) not_before: Timestamp,
     /// When its last probe started.
     pub(super) last_started: Option<Timestamp>,
     /// How its declaration has drifted from its pin or baseline, in a sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) contract_drift: Option<String>,
     /// When the TLS certificate of its target expires.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,15 +62,19 @@ pub struct SkillState {
     /// Only for a skill that routers have reported on while it was not probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) call_health: Option<Box<CallHealth>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) usage: LazyBox<Usage>,
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
     pub(super) watch_list: ThinVec<Concern>,
     #[serde(rename = "pitch")]
     pub(super) routing_metadata: Option<Box<RoutingMetadata>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) shift: Option<Box<RoutingShift>>,
     /// The routing tests that its changes have broken.
     #[serde(skip_serializing_if = "ThinVec::is_empty")]
     pub(super) reroutes: ThinVec<AnnouncedReroute>,
     /// Only for a gray version.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) trial: Option<Box<Trial>>,
     /// Rises each time that a daemon starts to watch the skill.
     pub(super) epoch: u64,

@@ -15,6 +15,7 @@ use super::{ESTABLISHED_PROBES, ValuePrivacy, WARM_UP_PROBES};
 use crate::check::HashKey;
 use crate::drift::mask::{Masker, mask_text};
 use crate::drift::path::segments;
+use crate::is_default;
 use crate::model::schema::alternatives::canonical;
 use crate::text::{one_line, short_hash};
 use crate::wire::{Change, Severity};
@@ -37,17 +38,17 @@ pub(crate) struct PathHistory {
     #[serde(rename = "seen")]
     normal_probes: u32,
     /// The probes in which it deviated and then recovered before that was confirmed.
-    #[serde(rename = "lapses")]
+    #[serde(rename = "lapses", skip_serializing_if = "is_default")]
     flapping_probes: u32,
     /// It was not in the first output, so until it is established, its absence means that it is
     /// optional.
-    #[serde(rename = "is_newcomer")]
+    #[serde(rename = "is_newcomer", skip_serializing_if = "is_default")]
     appeared_later: bool,
     /// Its object has been seen without it, before it first appeared.
-    #[serde(skip_serializing_if = "crate::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub was_added: bool,
     /// In its latest deviation, other fields stood in its place.
-    #[serde(skip_serializing_if = "crate::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub is_replaced: bool,
     /// For a field that identifies a record: a Bloom filter, with one hash function, of its latest
     /// values.
@@ -58,13 +59,17 @@ pub(crate) struct PathHistory {
     #[serde(skip)]
     id_has_repeated: bool,
     /// The keyed hash of its values, for as long as they have never changed.
-    #[serde(rename = "steady", deserialize_with = "stored_hash")]
+    #[serde(
+        rename = "steady",
+        deserialize_with = "stored_hash",
+        skip_serializing_if = "Option::is_none"
+    )]
     steady_hash: Option<NonZeroU32>,
     /// A quick hash of its last values. While they stay the very same, the slow one is not made.
     #[serde(skip)]
     last_values: u32,
     /// That hash was made with another key, as on another node, so the next values replace it.
-    #[serde(skip_serializing_if = "crate::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     has_foreign_hash: bool,
     /// The start of its steady values, if the user has asked to see values.
     #[serde(rename = "shown", skip_serializing_if = "Option::is_none")]

@@ -20,6 +20,7 @@ use super::shape::Shape;
 use super::version::is_major_bump;
 use super::{DriftReport, OutputView, VolatileWords};
 use crate::check::HashKey;
+use crate::is_default;
 use crate::model::LazyBox;
 use crate::model::change::{MAX_CHANGES, sort_and_dedup};
 use crate::text::short_hash;
@@ -43,7 +44,7 @@ pub(crate) struct DriftTracker {
     /// Earlier versions, the latest first, which are kept for a rollback.
     #[serde(skip_serializing_if = "ThinVec::is_empty")]
     earlier: ThinVec<VersionBaseline>,
-    #[serde(rename = "step")]
+    #[serde(rename = "step", skip_serializing_if = "Option::is_none")]
     upgrade: Option<Box<RecentUpgrade>>,
     /// The hash of the parts of the contract that the user wrote.
     #[serde(rename = "own_terms")]
@@ -52,10 +53,12 @@ pub(crate) struct DriftTracker {
     #[serde(rename = "own_reading")]
     user_reading_hash: u32,
     /// The hashes of the unresolved changes that have been announced, for each [`DriftAspect`].
+    #[serde(skip_serializing_if = "is_default")]
     announced: LazyBox<[BTreeSet<u32>; 2]>,
     /// The last probe's outputs differed from the pin.
+    #[serde(skip_serializing_if = "is_default")]
     differed_from_pin: bool,
-    #[serde(rename = "live_words", skip_serializing_if = "crate::is_default")]
+    #[serde(rename = "live_words", skip_serializing_if = "is_default")]
     volatile_words: LazyBox<VolatileWords>,
 }
 
@@ -63,12 +66,14 @@ pub(crate) struct DriftTracker {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct VersionBaseline {
+    #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
     /// A [`ContractSnapshot`](super::ContractSnapshot) as JSON text, which takes a fraction of the
     /// memory. It is empty until a contract has been seen.
     #[serde(rename = "terms")]
     contract_json: Arc<str>,
     /// The fingerprint of a SKILL.md and the files beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<String>,
     /// Keyed by a hash of the call and the case's parameters, so that a changed case starts afresh.
     cases: LiteMap<SmolStr, CaseBaseline>,

@@ -8,15 +8,21 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::is_default;
+
 /// The running sum of one CUSUM test, and its flag.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Cusum {
+    #[serde(skip_serializing_if = "is_default")]
     pub level: f64,
+    #[serde(skip_serializing_if = "is_default")]
     pub is_flagged: bool,
     /// Whether the last step was negative.
+    #[serde(skip_serializing_if = "is_default")]
     is_falling: bool,
     /// Whether there has been a positive step since the sum was last at zero or reset.
+    #[serde(skip_serializing_if = "is_default")]
     has_risen: bool,
 }
 

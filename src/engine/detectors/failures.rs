@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::ProbeContext;
 use super::cusum::Cusum;
 use crate::engine::time_scale::TimeScale;
+use crate::is_default;
 use crate::model::{Duration, Failure, Plan, Timestamp};
 use crate::wire::Reason;
 
@@ -80,7 +81,7 @@ const RELAPSE_WINDOW: Duration = Duration::from_mins(30);
 const RECOVERY_AFTER_RELAPSE: Duration = Duration::from_mins(6);
 
 /// Consecutive results of one kind.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Streak {
     length: u32,
@@ -108,22 +109,24 @@ pub(crate) struct FailureDetector {
     /// Whether any probe has ever passed.
     pub has_passed: bool,
     /// Whether an outage is under way.
+    #[serde(skip_serializing_if = "is_default")]
     pub is_faulty: bool,
     acute: Cusum,
     /// The sum of the moderate test. It has no flag of its own.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     moderate: f32,
     chronic: Cusum,
+    #[serde(skip_serializing_if = "is_default")]
     failures: Streak,
     passes: Streak,
     /// How many probes in a row had their credentials rejected.
-    #[serde(rename = "rejections")]
+    #[serde(rename = "rejections", skip_serializing_if = "is_default")]
     auth_failures: u32,
     /// How many probes in a row got no connection.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     unsent_failures: u8,
     /// The share of its passing troubles in which it got no connection.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     unsent_share: f32,
     /// The failure rate that was learned while the skill was healthy.
     #[serde(rename = "rate")]
@@ -132,20 +135,18 @@ pub(crate) struct FailureDetector {
     #[serde(rename = "weight")]
     learned_probes: f64,
     /// When the last outage ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<Timestamp>,
     /// Whether the latest outage started within [`RELAPSE_WINDOW`] of the one before.
+    #[serde(skip_serializing_if = "is_default")]
     has_relapsed: bool,
     /// Whether the streak of failures began with a probe that a router's reported failure set off.
-    #[serde(rename = "is_aimed")]
+    #[serde(rename = "is_aimed", skip_serializing_if = "is_default")]
     is_triggered_by_report: bool,
     /// The acute and chronic sums after the first failure of the streak, to go back to if it ends
     /// within `min_outage`. Only kept for a skill that sets one.
     #[serde(skip_serializing_if = "Option::is_none")]
     after_first_failure: Option<Box<[Cusum; 2]>>,
-}
-
-fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
-    *number == T::default()
 }
 
 impl Default for FailureDetector {

@@ -14,6 +14,7 @@ use super::trend::Trend;
 use super::window::{ProbeWindow, WINDOW_LENGTH};
 use super::{Assessment, ProbeContext};
 use crate::engine::time_scale::TimeScale;
+use crate::is_default;
 use crate::model::{
     Duration, Failure, Hold, Observation, Plan, Timestamp, Verdict, serde_as_array,
 };
@@ -61,19 +62,23 @@ pub(crate) struct ProbeHealth {
     pub trend: Trend,
     /// Goes up by one for each rate-limited probe, and down by one for each other.
     throttle: Cusum,
-    #[serde(rename = "is_over_limit")]
+    #[serde(rename = "is_over_limit", skip_serializing_if = "is_default")]
     is_over_max_latency: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) drift: Option<Box<OutputDrift>>,
     /// Whether the last probe saw a difference that another should confirm.
+    #[serde(skip_serializing_if = "is_default")]
     wants_confirmation: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) last_failure: Option<Box<Failure>>,
     /// Why the last probe was skipped or inconclusive, if it was.
-    #[serde(rename = "obstacle")]
+    #[serde(rename = "obstacle", skip_serializing_if = "Option::is_none")]
     pub(super) no_evidence: Option<Box<Hold>>,
     /// When the skill last gave a reply that was not empty.
     #[serde(rename = "data_at")]
     last_data_at: Option<Timestamp>,
     /// Whether its last successful reply was empty.
+    #[serde(skip_serializing_if = "is_default")]
     is_empty: bool,
     /// A tolerated way in which its replies depart from their schema, for the watch list.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,6 +11,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cusum::Cusum;
+use crate::is_default;
 
 /// Latencies below this count as this, because smaller differences do not matter to a caller.
 pub(crate) const LATENCY_FLOOR_MS: f64 = 50.0;
@@ -63,9 +64,10 @@ pub(crate) struct LatencyDetector {
     #[serde(with = "hex")]
     samples: Vec<u8>,
     /// See [`MAX_HALVINGS`].
+    #[serde(skip_serializing_if = "is_default")]
     halvings: u8,
     /// Counts the samples that were offered, of which only some are kept.
-    #[serde(rename = "offered")]
+    #[serde(rename = "offered", skip_serializing_if = "is_default")]
     thinning_count: u32,
     /// The median of ln(latency).
     #[serde(rename = "centre")]
@@ -74,7 +76,9 @@ pub(crate) struct LatencyDetector {
     spread: f64,
     /// ln(latency) of the last probe.
     previous: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
     slow: Cusum,
+    #[serde(skip_serializing_if = "is_default")]
     jitter: Cusum,
 }
 

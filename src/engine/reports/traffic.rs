@@ -13,6 +13,7 @@ use super::CallStats;
 use crate::engine::detectors::MAX_LATENCY_CLEAR_RATIO;
 use crate::engine::stats::probability_of_rate_over;
 use crate::engine::time_scale::TimeScale;
+use crate::is_default;
 use crate::model::{Duration, Timestamp};
 use crate::text::millis;
 use crate::wire::Reason;
@@ -138,20 +139,23 @@ impl RouterTraffic {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Traffic {
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
     routers: ThinVec<RouterTraffic>,
     /// When the current minute ends.
+    #[serde(skip_serializing_if = "is_default")]
     minute_end: Timestamp,
     /// The length of a minute after scaling.
-    #[serde(rename = "minute_ms")]
+    #[serde(rename = "minute_ms", skip_serializing_if = "is_default")]
     minute_length: Duration,
     /// The time that the routers' totals cover up to the start of this minute, decayed like them.
     /// Dividing the totals by it gives a rate.
+    #[serde(skip_serializing_if = "is_default")]
     span_ms: f64,
     /// For how many more minutes the last success counts as recent.
-    #[serde(rename = "vouched_minutes")]
+    #[serde(rename = "vouched_minutes", skip_serializing_if = "is_default")]
     success_minutes_left: u32,
     /// Recent failures, offset by the successes since. It is a small CUSUM.
-    #[serde(rename = "alarm")]
+    #[serde(rename = "alarm", skip_serializing_if = "is_default")]
     recent_failures: f64,
 }
 
