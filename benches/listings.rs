@@ -60,8 +60,8 @@ fn main() -> anyhow::Result<ExitCode> {
                 name: tool.name,
                 title: tool.title,
                 description: tool.description,
-                input_schema: tool.input_schema,
-                output_schema: tool.output_schema,
+                input_schema: tool.input_schema.map(Into::into),
+                output_schema: tool.output_schema.map(Into::into),
                 ..ListedSkill::default()
             };
             let (name, verdict) = (&listed.name, judge_unmarked(&listed));
