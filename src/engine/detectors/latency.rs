@@ -22,13 +22,10 @@ pub(crate) const MAX_LATENCY_CLEAR_RATIO: f64 = 0.9;
 /// Each sample is stored in one byte, with this many steps per unit of ln(latency). That covers
 /// the floor up to about eight minutes, in steps of under 4%.
 const STEPS_PER_LN: f64 = 28.0;
-const MAX_SAMPLES: usize = 256;
-/// A baseline that fills up drops every other sample, and takes half as many from then on. It does
-/// so this often, by when it stands for 1,024 probes.
-const MAX_HALVINGS: u8 = 2;
-/// From then on it keeps only one in this many of the samples that it took before, which makes its
-/// memory about six days at one probe a minute. A shorter memory would accept a slowdown as normal
-/// sooner.
+/// Fewer samples save memory, but the rougher spread raises false flags on heavy-tailed latency.
+const MAX_SAMPLES: usize = 1024;
+/// A full baseline keeps only one sample in this many, which makes its memory about six days at one
+/// probe a minute. A shorter memory would accept a slowdown as normal sooner.
 const KEEP_ONE_IN: u32 = 8;
 /// With fewer samples there is no baseline, and the tests do not run.
 const MIN_SAMPLES: usize = 5;
@@ -63,10 +60,7 @@ pub(crate) struct LatencyDetector {
     /// The baseline, oldest first, in steps of [`STEPS_PER_LN`] above the floor.
     #[serde(with = "hex")]
     samples: Vec<u8>,
-    /// See [`MAX_HALVINGS`].
-    #[serde(skip_serializing_if = "is_default")]
-    halvings: u8,
-    /// Counts the samples that were offered, of which only some are kept.
+    /// Counts the samples that were subject to [`KEEP_ONE_IN`].
     #[serde(rename = "offered", skip_serializing_if = "is_default")]
     thinning_count: u32,
     /// The median of ln(latency).
@@ -114,22 +108,12 @@ impl LatencyDetector {
     }
 
     fn learn(&mut self, ln_latency: f64) {
-        while self.samples.len() >= MAX_SAMPLES && self.halvings < MAX_HALVINGS {
-            let mut kept = Vec::with_capacity(MAX_SAMPLES);
-            kept.extend(self.samples.iter().step_by(2));
-            self.samples = kept;
-            self.halvings += 1;
-        }
         let is_full = self.samples.len() >= MAX_SAMPLES;
-        let mut keeps_one_in = 1 << self.halvings.min(MAX_HALVINGS);
         // While a flag is raised, even a young baseline learns slowly. Otherwise it would soon take
         // the fault for normal.
         if is_full || self.is_slow() || self.is_erratic() {
-            keeps_one_in *= KEEP_ONE_IN;
-        }
-        if keeps_one_in > 1 {
             self.thinning_count = self.thinning_count.wrapping_add(1);
-            if !self.thinning_count.is_multiple_of(keeps_one_in) {
+            if !self.thinning_count.is_multiple_of(KEEP_ONE_IN) {
                 return;
             }
         }
@@ -188,8 +172,6 @@ fn median_of(samples: impl ExactSizeIterator<Item = u8>) -> u8 {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn probe(detector: &mut LatencyDetector, latency_ms: f64, count: u32) {
@@ -207,16 +189,5 @@ mod tests {
         assert!(detector.is_slow());
         probe(&mut detector, 400.0, 200);
         assert!(!detector.is_slow());
-    }
-
-    #[test]
-    fn a_stored_baseline_of_every_probe_keeps_its_median_and_spread() {
-        let samples: Vec<u8> = (0..1024_u32).map(|n| (n * 37 % 61) as u8 + 20).collect();
-        let stored = json!({"samples": hex::encode(samples), "offered": 31});
-        let mut detector: LatencyDetector = serde_json::from_value(stored).unwrap();
-        detector.learn(300_f64.ln());
-        assert_eq!(detector.samples.len(), MAX_SAMPLES);
-        assert!((detector.usual_ms().unwrap() / 298.0 - 1.0).abs() < 0.04);
-        assert!((detector.spread / 0.79 - 1.0).abs() < 0.08);
     }
 }
