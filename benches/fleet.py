@@ -86,14 +86,15 @@ def measure(count: int) -> None:
         skills, (servers, urls) = http_skills(rig.serve_skills(), count), rig.nats(3)
         daemons: dict[str, Daemon] = {}
         joins = [add_daemon(rig, daemons, node, skills, urls) for node in "abc"]
-        # By then each skill has a baseline, and its probes are spread over the interval.
+        # By then each skill has a baseline.
         time.sleep(INTERVAL_S)
         groups = [[daemon.process.pid for daemon in daemons.values()], [server.pid for server in servers]]
         before, requests = [use_of(*pids) for pids in groups], rig.requests()
-        time.sleep(INTERVAL_S / 2)
-        after, probes = [use_of(*pids) for pids in groups], 2 * (rig.requests() - requests)
+        # A skill keeps its rhythm when it moves, so only a whole interval is sure to hold one probe of each.
+        time.sleep(INTERVAL_S)
+        after, probes = [use_of(*pids) for pids in groups], rig.requests() - requests
         spent = [end.cpu_s - start.cpu_s for start, end in zip(before, after, strict=True)]
-        cores = [f"{seconds / 3 / (INTERVAL_S / 2):.1%}" for seconds in spent]
+        cores = [f"{seconds / 3 / INTERVAL_S:.1%}" for seconds in spent]
         memories = [use.memory_mib / 3 for use in after]
         stopped = asyncio.run(time_to_move(urls[0], daemons["a"], daemons["a"].process.terminate))
         daemons["a"].process.wait()

@@ -133,7 +133,7 @@ pub fn all() -> Vec<Scenario> {
                 ..HEALTHY
             },
             ChangesAMonth,
-            &[0.25],
+            &[0.15],
         ),
         row(
             "the same with blips that refuse connections",
