@@ -124,9 +124,9 @@ impl SkillState {
     ) -> Self {
         let missed_outage = published.filter(|record| {
             record.status == Status::Faulty
-                && saved
-                    .as_ref()
-                    .is_none_or(|saved| saved.has_missed_outage(record.since.into()))
+                && saved.as_ref().is_none_or(|saved| {
+                    saved.status != Status::Faulty && saved.since < Timestamp::from(record.since)
+                })
         });
         let mut state = saved.unwrap_or_else(|| Self::new(now));
         // The engine raises the epoch by one when the skill is added.
@@ -157,35 +157,13 @@ impl SkillState {
     }
 
     /// Prepares this state to replace `other`. It keeps the later of their last probes, so that a
-    /// skill that writes is not called again too soon. It also keeps what `other` has seen since,
-    /// because the record that shows it may not have been read yet.
+    /// skill that writes is not called again too soon.
     #[must_use]
-    pub fn replacing(mut self, other: &Self) -> Self {
-        self.last_started = self.last_started.max(other.last_started);
-        if other.status == Status::Faulty && self.has_missed_outage(other.since) {
-            self.adopt_outage_of(other);
+    pub fn replacing(self, other: &Self) -> Self {
+        Self {
+            last_started: self.last_started.max(other.last_started),
+            ..self
         }
-        if self.status == other.status && other.status != Status::Unknown {
-            self.health.fresh_until = self.health.fresh_until.max(other.health.fresh_until);
-        }
-        self
-    }
-
-    /// Whether an outage that began at `since` is news to this state.
-    fn has_missed_outage(&self, since: Timestamp) -> bool {
-        self.status != Status::Faulty && self.since < since
-    }
-
-    fn adopt_outage_of(&mut self, other: &Self) {
-        if let Some(failure) = other.health.outage() {
-            self.health.adopt_outage(failure.clone());
-        }
-        self.dependency_outage.clone_from(&other.dependency_outage);
-        self.call_health.clone_from(&other.call_health);
-        self.status = other.status;
-        self.reason = other.reason;
-        self.previous = other.previous;
-        self.since = other.since;
     }
 
     /// The epoch under which the skill's records are published.
@@ -205,56 +183,5 @@ impl SkillState {
             self.not_before -= ahead;
             self.health.fresh_until = Timestamp::EPOCH;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A state that has had `status` from the given second, and was last probed then.
-    fn state(status: Status, second: i64) -> SkillState {
-        let at = Timestamp::EPOCH + Duration::from_secs(second);
-        let mut state = SkillState::new(at);
-        state.status = status;
-        state.last_started = Some(at);
-        state.health.fresh_until = at + Duration::from_secs(10);
-        if status == Status::Faulty {
-            let failure = Failure::new(Reason::Auth, "HTTP 401".to_owned());
-            state.health.adopt_outage(failure);
-        }
-        state
-    }
-
-    #[test]
-    fn an_older_state_keeps_the_outage_that_its_successor_found() {
-        let (own, theirs) = (state(Status::Normal, 1), state(Status::Faulty, 60));
-        let merged = own.clone().replacing(&theirs);
-        assert_eq!(merged.created_at, own.created_at);
-        assert_eq!(
-            (merged.status, merged.since),
-            (Status::Faulty, theirs.since)
-        );
-        let assessment = merged.health.assess(theirs.since);
-        assert_eq!(
-            (assessment.status, assessment.reason),
-            (Status::Faulty, Some(Reason::Auth))
-        );
-    }
-
-    #[test]
-    fn an_outage_from_before_the_present_status_is_not_adopted() {
-        let merged = state(Status::Normal, 60).replacing(&state(Status::Faulty, 1));
-        assert_eq!(merged.status, Status::Normal);
-        assert!(merged.health.outage().is_none());
-    }
-
-    #[test]
-    fn only_a_successor_that_agrees_keeps_an_older_state_fresh() {
-        let own = state(Status::Normal, 1);
-        let (agreeing, other) = (state(Status::Normal, 60), state(Status::Degraded, 60));
-        let fresh_until = |theirs| own.clone().replacing(theirs).health.fresh_until;
-        assert_eq!(fresh_until(&agreeing), agreeing.health.fresh_until);
-        assert_eq!(fresh_until(&other), own.health.fresh_until);
     }
 }

@@ -152,7 +152,11 @@ impl FakeSession {
             }
             Some(watch) => {
                 for entry in &server.log[watch.delivered..] {
-                    self.incoming.push_back(SessionEvent::Entry(entry.clone()));
+                    // A bucket keeps one value for each key, so a watch that lags misses the rest.
+                    if server.entries[&(entry.bucket, entry.key.clone())].revision == entry.revision
+                    {
+                        self.incoming.push_back(SessionEvent::Entry(entry.clone()));
+                    }
                 }
             }
             None => self.open(server),

@@ -318,7 +318,13 @@ impl Fleet {
         let epoch = owner.as_ref().map_or(0, |owner| owner.epoch);
         let is_transfer = owner.as_ref().is_some_and(|owner| owner.is_transfer);
         let has_moved = self.owners.get(skill) != owner.as_ref();
+        let has_epoch_risen = self.owners.get(skill).map(|owner| owner.epoch) < Some(epoch);
         self.set_observed_owner(now, skill, owner);
+        if is_ours && is_transfer && has_epoch_risen && self.is_running(skill) {
+            // A peer has had the skill meanwhile, so the state here is outdated. A watch that lags
+            // skips that peer's claim, because the transfer has overwritten it.
+            self.lose_ownership(skill);
+        }
         let is_peers = self.was_last_owned_by_peer(skill);
 
         match self.claims.get_mut(skill) {

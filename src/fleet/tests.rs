@@ -467,6 +467,44 @@ fn a_better_state_is_not_lost_to_a_transfer_that_crosses_its_claim() {
 }
 
 #[test]
+fn a_node_that_sees_only_the_transfer_back_gives_up_its_own_state() {
+    let mut world = World::new(13, 2, 20);
+    let before = world.owners();
+    let wakes_at = world.now + secs(30);
+    world.nodes[0].paused_until = wakes_at;
+    world.nodes[0].cut_off_until = Timestamp::MAX;
+    world.run(secs(30));
+    // Its heartbeat gets out while its watch still lags, so the peer's claims are overwritten.
+    let sleeper = &mut world.nodes[0];
+    sleeper.fleet.handle_tick(wakes_at);
+    sleeper
+        .session
+        .deliver_writes(wakes_at, "n0", &mut world.server);
+    world.step(0, true);
+    world.nodes[0]
+        .session
+        .deliver_writes(wakes_at, "n0", &mut world.server);
+    world.run(secs(3));
+    assert!(world.nodes[1].running.len() < before.len());
+
+    let sleeper = &mut world.nodes[0];
+    sleeper.session.deliver_watch(&world.server);
+    for event in sleeper.session.incoming.drain(..) {
+        sleeper.fleet.handle_session_event(world.now, event);
+    }
+    let mut lost = BTreeSet::new();
+    for event in &sleeper.fleet.pending_events {
+        if let FleetEvent::OwnershipLost(skill) = event {
+            lost.insert(skill);
+        }
+    }
+    assert_eq!(lost, sleeper.running.keys().collect());
+    sleeper.cut_off_until = world.now;
+    world.run(secs(5));
+    assert_eq!(world.owners(), before);
+}
+
+#[test]
 fn no_state_stays_in_memory_and_each_comes_back_from_the_bucket_or_the_database() {
     for loses_store in [false, true] {
         let mut world = World::new(10, 3, 60);
