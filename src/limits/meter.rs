@@ -7,20 +7,23 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::THREAD_STACK_BYTES;
 
 /// Applies outside any [`with_limit`]. It is short, because such work holds up the probes.
 const DEFAULT_LIMIT: WorkLimit = WorkLimit::from_time(Duration::from_millis(250));
 /// A rule can double a string at each step, and would run out of memory long before its time is up.
 const MAX_MEMORY_GROWTH_BYTES: u64 = 96 << 20;
-/// Reading the memory use takes system calls, which are too slow for every checkpoint.
-const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+/// Reading the use of memory and CPU takes system calls, which are too slow for every checkpoint.
+const USAGE_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
 /// How much one call of [`run_limited`] may use. The limits on stack and memory are fixed.
 #[derive(Clone, Copy)]
 pub(crate) struct WorkLimit {
     /// How many times the work may call [`checkpoint`].
     pub max_steps: u64,
+    /// It is CPU time, so that a busy machine does not change a verdict.
     pub max_time: Duration,
 }
 
@@ -38,12 +41,33 @@ impl WorkLimit {
 #[derive(Clone, Copy)]
 struct Meter {
     steps_left: u64,
-    deadline: Instant,
-    memory_checked_at: Instant,
+    max_time: Duration,
+    usage_checked_at: Instant,
+    /// The thread's CPU time when the call began, as the first check worked it out.
+    cpu_at_start: Option<Duration>,
     /// The lowest resident size of the process seen during this call. Growth is measured from it.
     min_resident_bytes: u64,
     /// The stack address at which the call began.
     stack_start: usize,
+}
+
+impl Meter {
+    /// Whether the work is past its CPU time or its memory. It looks only now and then.
+    fn has_used_too_much(&mut self) -> bool {
+        let now = Instant::now();
+        if now - self.usage_checked_at <= USAGE_CHECK_INTERVAL {
+            return false;
+        }
+        self.usage_checked_at = now;
+        let resident = resident_bytes().unwrap_or(0);
+        self.min_resident_bytes = self.min_resident_bytes.min(resident);
+        let cpu = thread_cpu_time();
+        let cpu_at_start = *self
+            .cpu_at_start
+            .get_or_insert(cpu.saturating_sub(USAGE_CHECK_INTERVAL));
+        cpu - cpu_at_start > self.max_time
+            || resident - self.min_resident_bytes > MAX_MEMORY_GROWTH_BYTES
+    }
 }
 
 thread_local! {
@@ -82,11 +106,11 @@ pub(crate) fn try_with_limit<T>(limit: WorkLimit, work: impl FnOnce() -> T) -> O
 /// Runs `work` under the current limit, and returns `None` if a [`checkpoint`] stopped it.
 pub(crate) fn run_limited<T>(work: impl FnOnce() -> T) -> Option<T> {
     let limit = CURRENT_LIMIT.get();
-    let now = Instant::now();
     let meter = Meter {
         steps_left: limit.max_steps,
-        deadline: now + limit.max_time,
-        memory_checked_at: now,
+        max_time: limit.max_time,
+        usage_checked_at: Instant::now(),
+        cpu_at_start: None,
         min_resident_bytes: u64::MAX,
         stack_start: stack_address(),
     };
@@ -106,20 +130,8 @@ pub(crate) fn checkpoint() {
     let Some(mut meter) = CURRENT_METER.get() else {
         return;
     };
-    let now = Instant::now();
-    let mut memory_growth = 0;
-    if now - meter.memory_checked_at > MEMORY_CHECK_INTERVAL {
-        let resident = resident_bytes().unwrap_or(0);
-        meter.memory_checked_at = now;
-        meter.min_resident_bytes = meter.min_resident_bytes.min(resident);
-        memory_growth = resident - meter.min_resident_bytes;
-    }
     let stack_used = meter.stack_start.abs_diff(stack_address());
-    if meter.steps_left == 0
-        || stack_used > THREAD_STACK_BYTES / 2
-        || now > meter.deadline
-        || memory_growth > MAX_MEMORY_GROWTH_BYTES
-    {
+    if meter.steps_left == 0 || stack_used > THREAD_STACK_BYTES / 2 || meter.has_used_too_much() {
         STOP_COUNT.set(STOP_COUNT.get() + 1);
         // Unlike `panic!`, this skips the panic hook, so nothing is printed.
         resume_unwind(Box::new(LimitExceeded));
@@ -134,9 +146,37 @@ fn stack_address() -> usize {
     std::ptr::from_ref(std::hint::black_box(&local)).addr()
 }
 
+fn thread_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 /// The resident memory of the whole process. `None` where there is no `/proc`.
 fn resident_bytes() -> Option<u64> {
     let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
     let resident_pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
     Some(resident_pages * rustix::param::page_size() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: WorkLimit = WorkLimit::from_time(Duration::from_millis(20));
+
+    #[test]
+    fn time_in_which_the_thread_does_not_run_is_not_counted() {
+        let wait = || {
+            for _ in 0..3 {
+                std::thread::sleep(LIMIT.max_time);
+                checkpoint();
+            }
+        };
+        assert_eq!(with_limit(LIMIT, || run_limited(wait)), Some(()));
+    }
+
+    #[test]
+    fn work_that_keeps_the_thread_busy_is_stopped() {
+        let spin = || (0..u64::MAX).for_each(|_| checkpoint());
+        assert_eq!(with_limit(LIMIT, || run_limited(spin)), None);
+    }
 }
