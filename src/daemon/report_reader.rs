@@ -4,11 +4,11 @@
 //! status. It never touches the node, and does not know what a report says.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_nats::{ConnectOptions, Event};
 use futures_util::StreamExt;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::report_buffer::{ReportBuffer, Trust};
@@ -19,6 +19,7 @@ use crate::repeats::RepeatFilter;
 /// Small, so that one turn of the connection reads little more than the subscription can hold.
 const READ_BUFFER_BYTES: u16 = 8192;
 const MAX_QUEUED_MESSAGES: usize = 16_384;
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Starts the thread. The future that it gives ends after `stop`, or if the thread crashes.
 pub(super) async fn start(
@@ -36,15 +37,21 @@ pub(super) async fn start(
         trusted = trusted.user_and_password(login.user, login.password);
         anonymous = Some(connect_options(settings, buffer.clone()).await?);
     }
-    let mut readers = vec![read(
-        settings,
-        trusted,
-        Trust::Authenticated,
-        buffer.clone(),
-    )];
+    let (subscribing, mut subscribed) = mpsc::channel(1);
+    let reader = |options, trust| {
+        read(
+            settings,
+            options,
+            trust,
+            buffer.clone(),
+            subscribing.clone(),
+        )
+    };
+    let mut readers = vec![reader(trusted, Trust::Authenticated)];
     if let Some(options) = anonymous {
-        readers.push(read(settings, options, Trust::Anonymous, buffer));
+        readers.push(reader(options, Trust::Anonymous));
     }
+    drop(subscribing);
     let read_all = futures_util::future::try_join_all(readers);
 
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -63,21 +70,30 @@ pub(super) async fn start(
             runtime.shutdown_background();
             drop(running);
         })?;
+    // Nothing keeps a report that comes before the subscription. A private server is known to be
+    // up, so the daemon can wait for that before it says that it is ready.
+    if private.is_some() {
+        let _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed.recv()).await;
+    }
     Ok(async { _ = ended.await })
 }
 
-/// Connects, and reads reports for as long as the connection lasts.
+/// Connects, and reads reports for as long as the connection lasts. It drops `subscribing` once it
+/// has subscribed.
 fn read(
     settings: &Settings,
     options: ConnectOptions,
     trust: Trust,
     buffer: Arc<ReportBuffer>,
+    subscribing: mpsc::Sender<()>,
 ) -> impl Future<Output = anyhow::Result<()>> + use<> {
     let servers = connection::servers(&settings.nats);
     let subject = settings.nats.names().report_subject();
     async move {
         let client = options.connect(servers).await?;
         let mut messages = client.subscribe(subject).await?;
+        client.flush().await?;
+        drop(subscribing);
         // Without tokio's cooperative yielding, the queue is emptied before the connection reads
         // on.
         while let Some(message) = tokio::task::unconstrained(messages.next()).await {
