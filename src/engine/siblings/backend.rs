@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::groups::GroupKind;
+use super::streak::MIN_SHARED_OUTAGE;
 use super::{MIN_FAILURES, PROBED_AT_ONCE, SiblingGroup, SiblingProbe, has_expired};
 use crate::engine::detectors::MIN_OUTAGE;
 use crate::engine::schedule::ProbeJob;
@@ -226,9 +227,9 @@ impl Engine {
         }
 
         // Among many skills there is always one that failed by chance just before a blip of all.
-        let may_be_blip = streak
-            .as_ref()
-            .is_some_and(|streak| streak.is_wide() && streak.span() < scale.scaled(MIN_OUTAGE));
+        let may_be_blip = streak.as_ref().is_some_and(|streak| {
+            streak.is_wide() && streak.span() < scale.scaled(MIN_SHARED_OUTAGE)
+        });
         let mut in_outage = Vec::new();
         if run.proves_outage(now, scale) && !may_be_blip {
             if run.is_outage {

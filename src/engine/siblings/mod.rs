@@ -103,7 +103,10 @@ impl Engine {
                 }
                 if failure.reason != Reason::RateLimited {
                     self.siblings[id].count_failure_in_recovery(key);
-                    self.count_failure_in_run(now, probe, observation);
+                    // A call that never reached the server says nothing about its backend.
+                    if !failure.is_unsent {
+                        self.count_failure_in_run(now, probe, observation);
+                    }
                 }
             }
             Verdict::Skipped(_) | Verdict::Inconclusive(_) => {}

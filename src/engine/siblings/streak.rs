@@ -6,18 +6,16 @@
 
 use std::collections::BTreeSet;
 
-use super::groups::GroupKind;
 use super::recovery::SharedRecovery;
-use super::{MIN_FAILURES, PROBED_AT_ONCE, SiblingGroup, SiblingProbe, has_expired};
-use crate::engine::detectors::MIN_OUTAGE;
+use super::{MIN_FAILURES, PROBED_AT_ONCE, SiblingProbe, has_expired};
 use crate::engine::entry::SkillEntry;
 use crate::engine::time_scale::TimeScale;
 use crate::engine::{Engine, SkillKey};
 use crate::model::{Cadence, Duration, Failure, PlanRole, Timestamp};
 
-/// How long an origin must have failed. Its skills together see nearly every blip, where one alone
-/// sees few, so with the usual time two restarts in a row would raise more false alarms.
-const MIN_ORIGIN_OUTAGE: Duration = Duration::from_secs(20);
+/// How long a streak must last to be an outage. Siblings together see nearly every blip, where one
+/// skill alone sees few, so with the usual time two restarts in a row would raise more false alarms.
+pub(super) const MIN_SHARED_OUTAGE: Duration = Duration::from_secs(20);
 /// A streak is wide once this many members have failed in it. The failure of one more is then no
 /// chance, whatever kind it is.
 pub(super) const WIDE_STREAK: usize = 32;
@@ -86,16 +84,6 @@ impl SharedStreak {
         let health = &entry.state.health;
         let has_failed_twice = health.failures_in_a_row() > 1 && !health.is_flaky();
         self.is_all_unsent || self.is_wide() || has_failed_twice
-    }
-}
-
-impl SiblingGroup {
-    /// How long a streak must last to be an outage.
-    fn min_streak_span(&self) -> Duration {
-        self.scale.scaled(match self.kind {
-            GroupKind::Source => MIN_OUTAGE,
-            GroupKind::Origin => MIN_ORIGIN_OUTAGE,
-        })
     }
 }
 
@@ -172,7 +160,7 @@ impl Engine {
     /// Has a few siblings probed once the streak outlasts a blip, and all once it is an outage.
     fn judge_streak(&mut self, now: Timestamp, probe: SiblingProbe) {
         let group = &mut self.siblings[probe.group];
-        let min_span = group.min_streak_span();
+        let min_span = group.scale.scaled(MIN_SHARED_OUTAGE);
         let Some(streak) = &mut group.streak else {
             return;
         };

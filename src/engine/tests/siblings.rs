@@ -101,6 +101,29 @@ fn one_timeout_beside_a_broken_skill_is_chance_while_others_pass() {
 }
 
 #[test]
+fn a_restart_beside_a_broken_skill_takes_no_other_with_it() {
+    for restart_at in 0..60 {
+        let mut harness = warmed_up(50);
+        let restart = restart_at * SECOND..(restart_at + 10) * SECOND;
+        let mut broken = None;
+        harness.run(3 * MINUTE, |skill, at| {
+            if skill == broken.get_or_insert_with(|| skill.to_owned()) {
+                fail(Reason::Timeout)
+            } else if restart.contains(&at) {
+                refused()
+            } else {
+                pass(100.0)
+            }
+        });
+        assert_eq!(
+            harness.status_changes(),
+            [format!("{} faulty timeout", broken.unwrap())],
+            "with a restart after {restart_at} s"
+        );
+    }
+}
+
+#[test]
 fn one_refusal_has_the_server_checked_for_all_its_tools() {
     let mut plans = skills_each_minute(3, |plan| Plan {
         role: PlanRole::Tool("s/*".into()),
