@@ -31,6 +31,8 @@ pub(crate) struct Reply {
     pub charset: Option<&'static Encoding>,
     /// The HTTP status, if the transport has one.
     pub status: Option<u16>,
+    /// The body was joined from several content blocks of a tool's result.
+    pub has_several_blocks: bool,
     /// Why the clients that agents use would reject this reply. It is reported only if the reply
     /// holds no error of its own, which would be more informative.
     pub client_error: Option<Fault>,
@@ -85,6 +87,7 @@ pub(crate) struct Output {
     /// The bytes as they arrived.
     pub(super) body: Bytes,
     pub(super) is_json: bool,
+    has_several_blocks: bool,
     /// The field of a success envelope that `value` was taken from, if it is not the whole body.
     pub(super) payload_key: Option<&'static str>,
     value: Arc<Value>,
@@ -136,6 +139,7 @@ impl Output {
         let output = Self {
             body: reply.body.into(),
             is_json,
+            has_several_blocks: reply.has_several_blocks,
             payload_key: None,
             value: Arc::new(value),
             payload: PayloadLocation::WholeValue,
@@ -200,6 +204,11 @@ impl Output {
     /// The field of a success envelope that the value was taken from, if it is not the whole body.
     pub(crate) fn payload_key(&self) -> Option<&'static str> {
         self.payload_key
+    }
+
+    /// Whether the body was joined from several content blocks of a tool's result.
+    pub(crate) fn has_several_blocks(&self) -> bool {
+        self.has_several_blocks
     }
 
     /// The length of the body in bytes.

@@ -75,11 +75,10 @@ pub(crate) fn reply_from_result(
         return Err(fault.with_evidence(text_of_content(content)));
     }
     let rejection = sdk_rules::result_rejection(&other_fields, structured, requirements);
-    let body = match structured {
-        None | Some("null") => text_of_content(content),
-        Some(structured) => structured.to_owned(),
-    };
+    let structured = structured.filter(|structured| *structured != "null");
+    let body = structured.map_or_else(|| text_of_content(content), str::to_owned);
     Ok(Reply {
+        has_several_blocks: structured.is_none() && content.get(1).is_some(),
         client_error: rejection.map(|why| Fault::new(Reason::Schema, why)),
         ..Reply::from(body.into_bytes())
     })

@@ -4,6 +4,7 @@
 //! changes have been announced. `contract` reviews what the skill declares, and `outputs` what it
 //! returns. The comparisons themselves are elsewhere, and so are storing and publishing the result.
 
+mod content_blocks;
 mod contract;
 mod outputs;
 
@@ -84,6 +85,9 @@ struct VersionBaseline {
 struct CaseBaseline {
     baseline: Baseline,
     view: OutputView,
+    /// It has answered with a content block for each item of a list.
+    #[serde(skip_serializing_if = "is_default")]
+    sends_list_in_blocks: bool,
     /// The hash of the last reply's bytes, by which a repeated reply is recognised.
     #[serde(skip)]
     last_reply_hash: u64,

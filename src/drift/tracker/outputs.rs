@@ -172,6 +172,7 @@ impl DriftTracker {
                 case.last_reply_hash = 0;
                 continue;
             }
+            let view = case.as_list_if_in_blocks(view, output.output);
             if restarts_baselines {
                 let old_baseline = mem::take(&mut case.baseline);
                 changes.learned.extend(old_baseline.differences(&view));

@@ -62,7 +62,7 @@ pub(crate) async fn call(
             claims_json,
             charset,
             status,
-            client_error: None,
+            ..Reply::default()
         })
     };
     match timeout(limits.timeout, pin!(exchange)).await {
