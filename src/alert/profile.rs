@@ -17,6 +17,8 @@ pub(crate) struct SkillProfile {
     pub runbook: Option<String>,
     /// It is in the lock file, so its drift is settled by `pin` and not by `accept`.
     pub is_pinned: bool,
+    /// Its pin holds values, which `pin` keeps only with `--values`.
+    pub has_pinned_values: bool,
     /// It gets no probes of its own, so what is known of it comes from real calls.
     pub is_unprobed: bool,
     /// The time between its probes.

@@ -54,14 +54,13 @@ impl Node {
         {
             return None;
         }
-        let pin = self.catalog.registry().lock.skills.get(id);
-        Some(match pin.filter(|_| has_drifted) {
+        Some(if !has_drifted || !self.catalog.is_pinned(id) {
+            self.command("accept", Some(id))
+        } else if self.catalog.has_pinned_values(id) {
             // Without the option the new pin would lose its values, and `tolerance` would not work.
-            Some(pin) if pin.cases.iter().any(|case| case.has_values()) => {
-                self.pin_command("pin --values", id)
-            }
-            Some(_) => self.pin_command("pin", id),
-            None => self.command("accept", Some(id)),
+            self.pin_command("pin --values", id)
+        } else {
+            self.pin_command("pin", id)
         })
     }
 

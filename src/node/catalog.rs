@@ -148,6 +148,12 @@ impl Catalog {
         self.registry.lock.skills.contains_key(id)
     }
 
+    /// Whether the skill's pin holds values, and not only their types.
+    pub(crate) fn has_pinned_values(&self, id: &str) -> bool {
+        let pin = self.registry.lock.skills.get(id);
+        pin.is_some_and(|pin| pin.cases.iter().any(|case| case.has_values()))
+    }
+
     /// Whether every node runs this plan for itself. Each reads a source's list as it does its
     /// files, except that only one reads an MCP server's.
     pub(crate) fn runs_on_every_node(&self, plan: &Plan) -> bool {

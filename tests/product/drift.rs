@@ -109,6 +109,34 @@ async fn a_changing_value_causes_one_event_and_no_status_change_or_mail() {
 }
 
 #[tokio::test]
+async fn a_list_in_content_blocks_may_have_one_item_or_many_but_keeps_its_fields() {
+    let server_with = |field: &str, count| {
+        let block = |n| json!({"type": "text", "text": json!({field: n}).to_string()});
+        let content: Vec<_> = (0..count).map(block).collect();
+        json!({"tools": {"clients": {"result": {"content": content}}}})
+    };
+    let project = odd_server(&server_with("port", 1), json!({"interval": "250ms"}));
+    let daemon = project.start().await;
+    daemon.until_is("odd/clients", "normal").await;
+    let calls = || project.read("calls.log").matches("tools/call").count();
+    for count in [1, 3, 1] {
+        project.write("server.json", server_with("port", count).to_string());
+        let before = calls();
+        until("a baseline's worth of calls", async || {
+            calls() > before + 13
+        })
+        .await;
+    }
+    assert_eq!(daemon.history("odd/clients").await, ["normal"]);
+
+    project.write("server.json", server_with("socket", 1).to_string());
+    assert_has(
+        &daemon.until_is("odd/clients", "degraded drift").await["message"],
+        "/output/*/port: the field is gone",
+    );
+}
+
+#[tokio::test]
 async fn a_tools_declaration_is_watched_even_if_it_is_never_called() {
     let smtp = Smtp::start("none").await;
     let tool = |description: &str, required: Value| {
@@ -274,6 +302,18 @@ async fn a_pin_gates_ci_and_degrades_the_daemon() {
     ran.expect("a", "pass", "");
     ran.expect("b", "fail removed", "no longer configured");
     assert_has(project.run(&["pin"]).await.stdout, "dropped");
+}
+
+#[tokio::test]
+async fn the_command_in_a_mail_keeps_the_values_of_a_pin() {
+    let (http, smtp) = (Http::start().await, Smtp::start("none").await);
+    http.answer("a", 200, json!({"total": 5}));
+    let project = Project::new(http.skill("a", json!({})));
+    project.configure(json!({"alerts": smtp.alerts()}));
+    assert_eq!(project.run(&["pin", "--values"]).await.code, 0);
+    http.answer("a", 200, json!({"total": 6}));
+    let _daemon = project.start().await;
+    assert_has(&smtp.until_mail(1).await["plain"], "pin --values a");
 }
 
 #[tokio::test]

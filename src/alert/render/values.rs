@@ -262,7 +262,9 @@ impl NotificationValues<'_> {
     }
 
     fn accept_command(&self, item: &NotificationItem) -> String {
-        let subcommand = if item.profile.is_pinned {
+        let subcommand = if item.profile.has_pinned_values {
+            "pin --values"
+        } else if item.profile.is_pinned {
             "pin"
         } else {
             "accept"

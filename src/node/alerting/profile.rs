@@ -77,6 +77,7 @@ pub(in crate::node) fn definition_profile(catalog: &Catalog, id: &str) -> SkillP
             depends_on: skill.depends_on.to_vec(),
             runbook: skill.runbook.clone(),
             is_pinned: catalog.is_pinned(id),
+            has_pinned_values: catalog.has_pinned_values(id),
             ..SkillProfile::default()
         },
         Some(CatalogEntry::Listing(source)) => {
