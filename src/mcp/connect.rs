@@ -22,7 +22,7 @@ use super::version::{ClientIdentity, ProtocolEra};
 use crate::check::Fault;
 use crate::config::McpEndpoint;
 use crate::text;
-use crate::transport::http::HttpClient;
+use crate::transport::http::{HttpClient, HttpRequest};
 use crate::wire::Reason;
 
 /// All that is needed to open sessions with one server.
@@ -67,7 +67,9 @@ impl Connector {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        self.prepare().await?;
+        if let Some(post) = self.empty_post()? {
+            self.http.prepare(&post).await?;
+        }
         let deadline = Instant::now() + self.start_timeout;
         // `None` stands for detection, which starts with the modern era anyway.
         let mut era = last_era.filter(|era| *era != ProtocolEra::Modern);
@@ -94,11 +96,12 @@ impl Connector {
         }
     }
 
-    /// Gets or renews the server's credentials ahead of a request, so that it is not slowed.
-    pub(crate) async fn prepare(&self) -> Result<(), Fault> {
+    /// For a server over HTTP, the request with which [`HttpClient::prepare`] gets or renews its
+    /// credentials ahead of time.
+    pub(crate) fn empty_post(&self) -> Result<Option<HttpRequest>, Fault> {
         match &self.endpoint {
-            McpEndpoint::Http(call) => self.http.prepare(&without_body(call, Method::POST)?).await,
-            McpEndpoint::Stdio(_) => Ok(()),
+            McpEndpoint::Http(call) => without_body(call, Method::POST).map(Some),
+            McpEndpoint::Stdio(_) => Ok(None),
         }
     }
 

@@ -58,6 +58,9 @@ pub struct FunctionRevision {
 /// A schema as its source wrote it. It takes kilobytes, so equal ones share one copy.
 pub type ListedSchema = ArcIntern<Value>;
 
+/// MCP's tool annotations, such as `readOnlyHint`. Most tools have the same, and share one copy.
+pub type ToolAnnotations = ArcIntern<Map<String, Value>>;
+
 /// One skill as its source declares it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -69,8 +72,8 @@ pub struct ListedSkill {
     pub description: Option<String>,
     pub input_schema: Option<ListedSchema>,
     pub output_schema: Option<ListedSchema>,
-    /// MCP's tool annotations, such as `readOnlyHint`. Other sources are translated into them.
-    pub annotations: Map<String, Value>,
+    /// Sources other than MCP servers are translated into them.
+    pub annotations: ToolAnnotations,
     /// For a skill from a registry or a SKILL.md, the other manifest keys that came with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<Value>,
@@ -167,7 +170,7 @@ pub struct SkillDocument {
 impl Hash for ListedSkill {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
-        self.annotations.hash(state);
+        Map::hash(&self.annotations, state);
         self.manifest.hash(state);
         self.operation.hash(state);
         self.document.hash(state);

@@ -49,7 +49,7 @@ pub(crate) use json_array::serde_as_array;
 pub use lazy_box::LazyBox;
 pub use listing::{
     ApiOperation, DocumentRemark, FunctionPresence, FunctionRevision, ListedSchema, ListedSkill,
-    Listing, MAX_FUNCTIONS, MAX_LISTED_SKILLS, ResponseLink, SkillDocument,
+    Listing, MAX_FUNCTIONS, MAX_LISTED_SKILLS, ResponseLink, SkillDocument, ToolAnnotations,
 };
 pub use observation::{CaseSample, Failure, Observation, Outcome, ProbeDetail, Verdict};
 pub use param_layout::{

@@ -10,7 +10,7 @@ use thin_vec::ThinVec;
 use super::workflow::Workflow;
 use super::{
     Cadence, Call, ConfigHint, DAY, DriftRules, FileLine, FingerprintSpec, Plan, ProbeCase,
-    RoutingHints, Rule, Schema, Timestamp,
+    RoutingHints, Rule, Schema, Timestamp, ToolAnnotations,
 };
 use crate::text::is_unprintable;
 use crate::wire::Reason;
@@ -103,7 +103,7 @@ pub struct Contract {
     /// A schema that its source declares could not be read, so the contract is not known.
     pub is_incomplete: bool,
     /// The MCP tool annotations, such as `readOnlyHint`, as its server lists them.
-    pub annotations: Map<String, Value>,
+    pub annotations: ToolAnnotations,
     /// For a SKILL.md, a hash of that file and the files beside it.
     pub fingerprint: Option<String>,
     /// A hash of the description and schemas that the user wrote. When it changes, the user has

@@ -98,7 +98,7 @@ pub(super) fn read_entry(entry: &Value) -> Option<ListedSkill> {
         output_schema: first_of(OUTPUT_SCHEMA_KEYS)
             .filter(|schema| !schema.is_string())
             .map(Into::into),
-        annotations,
+        annotations: annotations.into(),
         manifest: Some(accepted.into()),
         ..ListedSkill::default()
     })

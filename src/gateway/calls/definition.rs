@@ -81,7 +81,7 @@ pub(super) fn only_reads(skill: &Skill) -> bool {
 }
 
 fn annotations(skill: &Skill) -> Map<String, Value> {
-    let mut annotations = skill.contract.annotations.clone();
+    let mut annotations = Map::clone(&skill.contract.annotations);
     let only_reads = only_reads(skill);
     annotations.insert("readOnlyHint".into(), only_reads.into());
     let is_idempotent = matches!(&skill.call,

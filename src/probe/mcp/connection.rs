@@ -15,6 +15,7 @@ use crate::check::Fault;
 use crate::config::McpEndpoint;
 use crate::mcp::{Connector, ProtocolEra, Session};
 use crate::model::Listing;
+use crate::transport::http::HttpRequest;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
@@ -54,6 +55,8 @@ pub(crate) struct AcquiredConnection {
 /// Connects on demand, and shares the connection among all requests.
 pub(crate) struct ConnectionManager {
     connector: Connector,
+    /// It is built once, as it is needed before each request. If it cannot be, connecting fails too.
+    empty_post: Option<Box<HttpRequest>>,
     max_backoff: Duration,
     /// It stays locked while connecting, so that concurrent requests wait for one start.
     state: Mutex<ManagerState>,
@@ -72,6 +75,7 @@ impl ConnectionManager {
     /// The wait between failed starts doubles up to about `list_interval`.
     pub(crate) fn new(connector: Connector, list_interval: Duration) -> Self {
         Self {
+            empty_post: connector.empty_post().unwrap_or_default().map(Box::new),
             connector,
             max_backoff: list_interval.clamp(2 * INITIAL_BACKOFF, MAX_BACKOFF),
             state: Mutex::default(),
@@ -90,7 +94,9 @@ impl ConnectionManager {
             if !connection.session.is_closed() {
                 let connection = connection.clone();
                 drop(state);
-                self.connector.prepare().await?;
+                if let Some(post) = &self.empty_post {
+                    self.connector.http.prepare(post).await?;
+                }
                 return Ok(AcquiredConnection {
                     connection,
                     is_new: false,

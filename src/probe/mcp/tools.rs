@@ -142,7 +142,11 @@ pub(crate) fn read_tool(tool: &Value, era: ProtocolEra) -> Option<ListedSkill> {
         description: tool["description"].as_str().map(String::from),
         input_schema: present("inputSchema"),
         output_schema: present("outputSchema"),
-        annotations: tool["annotations"].as_object().cloned().unwrap_or_default(),
+        annotations: tool["annotations"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default()
+            .into(),
         defect: sdk_rules::tool_rejection(tool, sdk_revision(era)),
         needs_task: tool["execution"]["taskSupport"] == "required",
         ..ListedSkill::default()

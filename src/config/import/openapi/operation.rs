@@ -75,7 +75,7 @@ impl<'a> OperationReader<'a> {
             },
             input_schema: Some(bundle(self.document, input.schema, BodyDirection::Request).into()),
             output_schema: self.output_schema(&contents).map(Into::into),
-            annotations,
+            annotations: annotations.into(),
             operation: Some(operation),
             ..ListedSkill::default()
         }
