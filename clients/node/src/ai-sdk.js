@@ -6,7 +6,8 @@ import { blame } from "./blame.js";
 /** @import { Health } from "../index.js" */
 /**
  * What is used of the SDK's types.
- * @typedef {{execute?: (input: unknown, options?: {abortSignal?: AbortSignal}) => unknown}} Tool
+ * @typedef {{execute?: (input: unknown, options?: {toolCallId: string, abortSignal?: AbortSignal}) => unknown}} Tool
+ * @typedef {{toolCall: {toolCallId: string}}} ToolStart
  * @typedef {{activeTools?: readonly string[], toolChoice?: string | {toolName: string}}} Choice
  * @typedef {{toolCalls: {toolName: string, invalid?: boolean, error?: Error}[]}} Step
  * @typedef {object} Hooks
@@ -14,12 +15,14 @@ import { blame } from "./blame.js";
  * @property {number | {toolMs?: number, tools?: Record<string, number>}} [timeout]
  * @property {(step: unknown) => Choice | undefined | PromiseLike<Choice | undefined>} [prepareStep]
  * @property {(call: Settings) => Settings | undefined | PromiseLike<Settings | undefined>} [prepareCall]
+ * @property {(start: ToolStart) => unknown} [onToolExecutionStart]
+ * @property {(start: ToolStart) => unknown} [experimental_onToolCallStart]
  * @property {(step: Step) => unknown} [onStepEnd]
  * @property {(step: Step) => unknown} [onStepFinish]
  * @typedef {Choice & Hooks} Settings
  */
 
-/** A timer that was set just before a tool began may fire a little before its time by the tool's clock. */
+/** Timers count whole milliseconds, so one may fire a little before its time by `performance.now`. */
 const TIMER_SLACK = 0.9;
 
 /** @type {typeof import("../ai-sdk.js").withHealth} */
@@ -37,6 +40,8 @@ export const withHealth = (health, entry, options = {}) => {
 class Adapter {
   #health;
   #options;
+  /** @type {Map<string | undefined, number>} When the time limit of each call began, until its tool does. */
+  #timerStarts = new Map();
 
   /**
    * @param {Pick<Health, "lookup" | "report" | "offered" | "avoided">} health
@@ -49,7 +54,7 @@ class Adapter {
 
   /** @param {Settings} settings */
   forCall(settings) {
-    return this.#watchSteps(this.#watchTools(settings));
+    return this.#watchTimers(this.#watchSteps(this.#watchTools(settings)));
   }
 
   /**
@@ -59,7 +64,7 @@ class Adapter {
   forAgent(settings) {
     const prepareCall = async (/** @type {Settings} */ call) =>
       this.#watchTools((await settings.prepareCall?.(call)) ?? call);
-    return this.#watchSteps({ ...settings, prepareCall });
+    return this.#watchTimers(this.#watchSteps({ ...settings, prepareCall }));
   }
 
   /** @param {string} tool */
@@ -85,6 +90,23 @@ class Adapter {
     };
     // Version 7 of the SDK reads the first name, and earlier ones the second.
     return { ...settings, onStepEnd: reportInvalidCalls, onStepFinish: reportInvalidCalls };
+  }
+
+  /**
+   * The SDK sets a tool's timer right after this callback. The tool may begin much later, if telemetry is slow
+   * or the process is paused, and would then seem to be stopped before its limit.
+   * @param {Settings} settings
+   * @returns {Settings}
+   */
+  #watchTimers(settings) {
+    const onToolExecutionStart = async (/** @type {ToolStart} */ start) => {
+      try {
+        await (settings.onToolExecutionStart ?? settings.experimental_onToolCallStart)?.(start);
+      } finally {
+        this.#timerStarts.set(start.toolCall.toolCallId, performance.now());
+      }
+    };
+    return { ...settings, onToolExecutionStart };
   }
 
   /**
@@ -134,12 +156,14 @@ class Adapter {
     /** @type {Tool["execute"]} */
     const value = (input, options) => {
       const began = performance.now();
+      const timerStart = this.#timerStarts.get(options?.toolCallId) ?? began;
+      this.#timerStarts.delete(options?.toolCallId);
       const ended = (/** @type {Omit<EndedCall, "tool">} */ end) => {
-        const latencyMs = performance.now() - began;
+        const now = performance.now();
         const signal = options?.abortSignal;
-        const isTooSlow = signal?.reason?.name === "TimeoutError" && latencyMs >= limitMs * TIMER_SLACK;
+        const isTooSlow = signal?.reason?.name === "TimeoutError" && now - timerStart >= limitMs * TIMER_SLACK;
         // What a tool does once the run is aborted says nothing about it.
-        if (!signal?.aborted || isTooSlow) this.#report({ tool: name, ...end }, latencyMs);
+        if (!signal?.aborted || isTooSlow) this.#report({ tool: name, ...end }, now - began);
       };
       return observe(() => execute.call(tool, input, options), ended);
     };

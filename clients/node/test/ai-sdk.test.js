@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { createMCPClient } from "@ai-sdk/mcp";
 import { Experimental_StdioMCPTransport } from "@ai-sdk/mcp/mcp-stdio";
@@ -16,8 +17,8 @@ import { Rig, until } from "./support.js";
 /** @typedef {Parameters<typeof withHealth>[0]} Health */
 /**
  * @typedef {{model: MockLanguageModelV4, tools: import("ai").ToolSet, abortSignal?: AbortSignal}
- *   & Pick<Parameters<typeof generateText>[0], "prepareStep" | "activeTools" | "timeout">
- *   & {onStepEnd?: () => void, toolChoice?: "required"}} Settings
+ *   & Pick<Parameters<typeof generateText>[0], "prepareStep" | "activeTools" | "timeout" | "telemetry">
+ *   & {onStepEnd?: () => void, onToolExecutionStart?: () => Promise<void>, toolChoice?: "required"}} Settings
  */
 
 /**
@@ -86,6 +87,21 @@ const entries = {
 const toolOf = (execute) => tool({ inputSchema: z.object({ n: z.number().optional() }), execute });
 const failing = (/** @type {string} */ message) => toolOf(() => Promise.reject(new Error(message)));
 
+/** @type {Parameters<typeof toolOf>[0]} */
+const hang = async (_, { abortSignal = assert.fail() }) => {
+  if (!abortSignal.aborted) await once(abortSignal, "abort");
+  throw new Error("stopped");
+};
+
+/**
+ * The SDK's timeouts do not keep a process alive.
+ * @param {import("node:test").TestContext} t
+ */
+function keepAlive(t) {
+  const timer = setInterval(() => {}, 1000);
+  t.after(() => clearInterval(timer));
+}
+
 for (const [entry, start] of Object.entries(entries)) {
   test(`${entry} drops a tool from the step after it turns faulty, and keeps the user's choices`, async () => {
     const { health, faulty } = recorder();
@@ -141,20 +157,42 @@ for (const [entry, start] of Object.entries(entries)) {
   });
 
   test(`${entry} counts a tool's own timeout, and no abort`, async (t) => {
-    // The SDK's timeouts do not keep a process alive.
-    const alive = setInterval(() => {}, 1000);
-    t.after(() => clearInterval(alive));
+    keepAlive(t);
     const { health, reports } = recorder();
     const user = new AbortController();
-    const hangs = toolOf(async (input, { abortSignal = assert.fail() }) => {
+    const hangs = toolOf((input, options) => {
       if ("n" in input) user.abort();
-      if (!abortSignal.aborted) await once(abortSignal, "abort");
-      throw new Error("stopped");
+      return hang(input, options);
     });
     const { model } = scripted(["hangs"], ["hangs", { n: 1 }]);
     const settings = { model, tools: { hangs }, timeout: { toolMs: 50 }, abortSignal: user.signal };
     await Promise.allSettled([start(health, settings)]);
     assert.deepEqual([user.signal.aborted, reports], [true, ["hangs error Error: stopped"]]);
+  });
+
+  test(`${entry} counts a tool's own timeout though the tool began late`, async (t) => {
+    keepAlive(t);
+    const { health, reports } = recorder();
+    // The SDK sets its timer first, and then lets telemetry start the tool.
+    /** @type {import("ai").Telemetry} */
+    const slow = { executeTool: ({ execute }) => delay(30).then(execute) };
+    const settings = { tools: { hangs: toolOf(hang) }, timeout: { toolMs: 50 }, telemetry: { integrations: [slow] } };
+    await start(health, { ...scripted(["hangs"]), ...settings });
+    assert.deepEqual(reports, ["hangs error Error: stopped"]);
+  });
+
+  test(`${entry} does not count the run's timeout, though the user's callback was slow`, async () => {
+    const { health, reports } = recorder();
+    const user = new AbortController();
+    const hangs = toolOf((input, options) => {
+      user.abort(new DOMException("too long", "TimeoutError"));
+      return hang(input, options);
+    });
+    let calls = 0;
+    const onToolExecutionStart = () => delay(500).then(() => void calls++);
+    const settings = { tools: { hangs }, timeout: { toolMs: 500 }, abortSignal: user.signal, onToolExecutionStart };
+    await Promise.allSettled([start(health, { ...scripted(["hangs"]), ...settings })]);
+    assert.deepEqual([calls, user.signal.aborted, reports], [1, true, []]);
   });
 }
 
