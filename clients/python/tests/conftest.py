@@ -98,9 +98,18 @@ class Daemon(Server):
     def command(self):
         return [os.environ["SKILLWATCH"], "run"]
 
-    def ask(self, *words):
+    def start(self):
+        super().start()
+        # Its NATS server listens before the daemon takes commands.
+        until("the daemon", lambda: self.output_of("status"))
+        return self
+
+    def output_of(self, *words):
         command = [os.environ["SKILLWATCH"], *words, "--json"]
-        return json.loads(subprocess.run(command, cwd=self.folder, capture_output=True).stdout)
+        return subprocess.run(command, cwd=self.folder, capture_output=True).stdout
+
+    def ask(self, *words):
+        return json.loads(self.output_of(*words))
 
 
 def record(skill, status):
