@@ -322,3 +322,19 @@ async fn a_whole_number_may_be_written_with_a_point() {
         assert_has(ran.stdout + &ran.stderr, message);
     }
 }
+
+#[tokio::test]
+async fn a_server_and_a_source_cannot_share_a_name() {
+    let project = Project::empty();
+    // The second entry only adds a setting to a server of a client config.
+    for server in ["{url: 'http://127.0.0.1:1/mcp'}", "{assume_reads: true}"] {
+        for (source, is_refused) in [("shop", true), ("shop2", false)] {
+            let config =
+                format!("servers:\n  shop: {server}\nsources:\n  {source}: {{skill_md: .}}\n");
+            project.write("skillwatch.yaml", config);
+            let ran = project.run(&["validate"]).await;
+            let has_message = ran.stdout.contains("names both a server and a source");
+            assert_eq!(has_message, is_refused, "{}", ran.stdout);
+        }
+    }
+}

@@ -3,6 +3,7 @@
 //! An entry with a mistake is still kept, as a source that cannot be used, so that whatever refers
 //! to it by name raises no further errors. The client configs that entries name are not read here.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::DEFAULT_KEYS;
@@ -42,6 +43,8 @@ pub struct SourceSettings {
     pub client_configs: Vec<ClientConfigRef>,
     /// The entries of `servers` that only add settings to a server from a client config.
     pub overrides: Vec<ServerOverride>,
+    /// The names in `defined` and `overrides`, so that a new one is not compared with each of them.
+    taken_names: HashSet<String>,
 }
 
 impl SourceSettings {
@@ -135,6 +138,7 @@ impl SourceSettings {
                     unset,
                     ..keys.additions(file.folder(), environment)
                 };
+                self.taken_names.insert(entry.key.clone());
                 self.overrides.push(ServerOverride { source, additions });
                 return is_enabled;
             }
@@ -159,6 +163,7 @@ impl SourceSettings {
                 Err(_) => {}
             },
         }
+        self.taken_names.insert(entry.key.clone());
         self.defined.push(source);
         is_enabled
     }
@@ -168,12 +173,7 @@ impl SourceSettings {
         if let Some(message) = name_error(name) {
             return Some(message);
         }
-        let is_taken = self
-            .defined
-            .iter()
-            .chain(self.overrides.iter().map(|entry| &entry.source))
-            .any(|known| known.name == name);
-        if is_taken {
+        if self.taken_names.contains(name) {
             Some(format!(
                 "`{name}` names both a server and a source; rename one"
             ))
