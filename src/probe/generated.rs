@@ -416,9 +416,9 @@ impl GeneratedParams {
         }
         // The skill is right not to find a record that its siblings have stopped listing, or to find
         // nothing in one that has been emptied.
-        let says_empty = |fault: &Fault| fault.evidence().contains(" is empty");
+        let says_empty = |fault: &Fault| fault.is_about_empty_record(known);
         let is_emptied = self.has_listed_values() && miss.attempt.fault().is_some_and(says_empty);
-        if is_not_found && (is_emptied || self.is_delisted(context, known, &known_values)) {
+        if is_emptied || (is_not_found && self.is_delisted(context, known, &known_values)) {
             *self = Self {
                 names_another_record: true,
                 ..Self::default()

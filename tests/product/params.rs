@@ -73,7 +73,7 @@ async fn a_listed_record_that_is_emptied_is_no_failure_and_one_that_is_lost_is()
     let (http, project) = (Http::start().await, Project::empty());
     http.answer("streams", 200, json!([{"stream": "orders-4"}]));
     let mut paths = json!({"/streams": get("list_streams", &[])});
-    for name in ["emptied", "lost"] {
+    for name in ["emptied", "drained", "lost", "leaderless"] {
         answer_if(&http, name, &["stream=orders-4"], "no such stream");
         paths[format!("/{name}")] = get(name, &["stream"]);
     }
@@ -81,19 +81,20 @@ async fn a_listed_record_that_is_emptied_is_no_failure_and_one_that_is_lost_is()
     project.write("api.json", document.to_string());
     project.configure(json!({"sources": {"api": {"openapi": "api.json"}}}));
     let daemon = project.start().await;
-    daemon.until_is("api/emptied", "normal").await;
-    daemon.until_is("api/lost", "normal").await;
+    for name in ["emptied", "drained", "lost", "leaderless"] {
+        daemon.until_is(&format!("api/{name}"), "normal").await;
+    }
 
     http.on("emptied", |_| {
         reply(404, &[], "The stream is empty or does not exist")
     });
     http.on("lost", |_| reply(404, &[], "The stream does not exist"));
+    http.on("drained", |_| reply(400, &[], "orders-4 holds no entries"));
+    http.on("leaderless", |_| reply(400, &[], "orders-4 has no leader"));
     daemon.until_is("api/lost", "faulty").await;
-    daemon.until_is("api/emptied", "unknown").await;
-    assert!(
-        !daemon
-            .history("api/emptied")
-            .await
-            .contains(&"faulty".into())
-    );
+    daemon.until_is("api/leaderless", "faulty").await;
+    for skill in ["api/emptied", "api/drained"] {
+        daemon.until_is(skill, "unknown").await;
+        assert!(!daemon.history(skill).await.contains(&"faulty".into()));
+    }
 }

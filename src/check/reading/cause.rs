@@ -104,7 +104,7 @@ const PATTERNS: &[(ErrorCause, &[&str])] = &[
     (
         ErrorCause::Unavailable,
         &[
-            r"bad gateway|(service|server|backend|upstream|temporarily|currently|database|is) (is )?(unavailable|not available)|no healthy upstream|\b(http|status|code|error)\W{1,3}50[234]\b",
+            r"bad gateway|(service|server|backend|upstream|temporarily|currently|database|is) (is )?(unavailable|not available)|no (healthy upstream|leader\b|quorum)|\b(http|status|code|error)\W{1,3}50[234]\b",
             r"overloaded|is loading the|(under|for|in|undergoing|scheduled|system|server) maintenance|maintenance mode|(server|system|service) (is )?(too )?(busy|overloaded)|try again later|\bunhealthy\b",
             r"database is locked|disk (is )?full|no space left|out of memory|内存不足|terminated unexpectedly|too many (connections|clients)|pool.{0,20}(exhausted|closed)|(is starting up|shutting down)|is malformed.{0,3}$",
             r"not (been )?(configured|initiali[sz]ed)|environment variables?.{0,40}(not set|required|missing)|missing.{0,30}environment variable|(missing|no) [\w ]{0,24}configuration|no module named|cannot find module|command not found|spawn( sync)? \S+ enoent|(is|are|been) not installed|not been installed|is not running|no host available|executable doesn't exist",

@@ -37,6 +37,7 @@
 
 mod blame;
 mod cause;
+mod empty_record;
 mod formats;
 mod hints;
 mod history;
