@@ -196,6 +196,8 @@ pub struct CaseSample {
     pub is_generated: bool,
     /// What the skill returned.
     pub output: Value,
+    /// The output was joined from several content blocks of a tool's result.
+    pub has_several_blocks: bool,
 }
 
 impl Observation {

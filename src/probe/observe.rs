@@ -170,6 +170,7 @@ impl Prober {
                 params: for_pin(sample.params),
                 is_generated: sample.is_generated,
                 output: for_pin(sample.output.value()),
+                has_several_blocks: sample.output.has_several_blocks(),
             });
         }
         Some(Box::new(ProbeDetail {

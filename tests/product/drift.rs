@@ -108,13 +108,35 @@ async fn a_changing_value_causes_one_event_and_no_status_change_or_mail() {
     );
 }
 
+/// The setup of a server whose tool sends `count` objects with this field, in a content block each.
+fn server_with(field: &str, count: usize) -> Value {
+    let block = |n| json!({"type": "text", "text": json!({field: n}).to_string()});
+    let content: Vec<_> = (0..count).map(block).collect();
+    json!({"tools": {"clients": {"result": {"content": content}}}})
+}
+
+#[tokio::test]
+async fn a_pinned_list_in_content_blocks_changes_its_length_and_not_its_type() {
+    for (scope, pinned, later, verdict, message) in [
+        ("shape", 1, 3, "pass", ""),
+        ("shape", 3, 1, "pass", ""),
+        ("values", 3, 1, "drift drift", "3 items became 1 item"),
+    ] {
+        let defaults = json!({"drift": {"pin": scope}});
+        let project = odd_server(&server_with("port", pinned), defaults);
+        project.run(&["pin"]).await;
+        project.write("server.json", server_with("port", later).to_string());
+        let ran = project.probe().await;
+        ran.expect("odd/clients", verdict, message);
+
+        project.write("server.json", server_with("socket", later).to_string());
+        let ran = project.probe().await;
+        ran.expect("odd/clients", "drift drift", "/port: the field is gone");
+    }
+}
+
 #[tokio::test]
 async fn a_list_in_content_blocks_may_have_one_item_or_many_but_keeps_its_fields() {
-    let server_with = |field: &str, count| {
-        let block = |n| json!({"type": "text", "text": json!({field: n}).to_string()});
-        let content: Vec<_> = (0..count).map(block).collect();
-        json!({"tools": {"clients": {"result": {"content": content}}}})
-    };
     let project = odd_server(&server_with("port", 1), json!({"interval": "250ms"}));
     let daemon = project.start().await;
     daemon.until_is("odd/clients", "normal").await;

@@ -169,11 +169,10 @@ fn make_pin(
     let last_round = sampled.rounds.last().map(Vec::as_slice).unwrap_or_default();
     let mut cases = Vec::new();
     for case in last_round {
-        let outputs: Vec<_> = sampled
-            .rounds
-            .iter()
-            .flatten()
-            .filter(|other| other.params == case.params)
+        let samples = sampled.rounds.iter().flatten();
+        let mut samples = samples.filter(|other| other.params == case.params);
+        let outputs: Vec<_> = samples
+            .clone()
             .map(|other| OutputView::Data.extract(skill, &other.output, redactor))
             .collect();
         cases.push(PinnedCase::record(
@@ -181,6 +180,7 @@ fn make_pin(
                 params: case.params.clone(),
                 is_generated: case.is_generated,
                 outputs: &outputs,
+                has_several_blocks: samples.any(|it| it.has_several_blocks),
             },
             &skill.drift,
             options.values,

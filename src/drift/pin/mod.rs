@@ -12,6 +12,7 @@ mod note;
 mod pairing;
 mod record;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,7 @@ use serde_json::Value;
 use super::OutputView;
 use super::declared::ValidatedOutput;
 use super::mask::Masker;
-use super::path::is_at_or_below;
+use super::path::{OUTPUT_ROOT, is_at_or_below};
 use super::shape::{DeviationKind, Shape};
 use crate::check::remove_matches;
 use crate::model::change::sort_and_dedup;
@@ -44,6 +45,9 @@ pub(crate) struct PinnedCase {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
     pub view: OutputView,
+    /// The tool sends a list as a content block for each item, so a lone object is a list of one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_blocks: bool,
     shape: Shape,
     #[serde(rename = "values")]
     snapshot: Value,
@@ -59,6 +63,8 @@ pub(crate) struct CaseRecording<'a> {
     pub is_generated: bool,
     /// One or more outputs for these parameters, in the view [`OutputView::Data`].
     pub outputs: &'a [Value],
+    /// Whether any of them was joined from several content blocks.
+    pub has_several_blocks: bool,
 }
 
 impl PinnedCase {
@@ -74,7 +80,14 @@ impl PinnedCase {
             params,
             is_generated: generated,
             outputs,
+            has_several_blocks,
         } = recording;
+        let in_blocks = has_several_blocks && outputs.iter().any(Value::is_array);
+        let mut outputs = Cow::Borrowed(outputs);
+        if in_blocks {
+            outputs = outputs.iter().map(|it| as_list(it).into_owned()).collect();
+        }
+        let outputs = &*outputs;
         let shape = common_shape(outputs);
         let mut recorder = SnapshotRecorder {
             shape: &shape,
@@ -92,6 +105,7 @@ impl PinnedCase {
             params,
             generated,
             view: OutputView::Data,
+            in_blocks,
             shape,
             snapshot,
             masked,
@@ -116,6 +130,33 @@ impl PinnedCase {
         false
     }
 
+    /// Like [`Self::changes_to`], for a reply that may be a list with a content block for each item.
+    /// Such a list looks like an object while it has one item, which is no change of type.
+    pub(crate) fn changes_to_reply(
+        &self,
+        output: &Value,
+        has_several_blocks: bool,
+        validated: ValidatedOutput,
+        rules: &DriftRules,
+    ) -> Vec<Change> {
+        if self.in_blocks {
+            return self.changes_to(&as_list(output), validated, rules);
+        }
+        let was_one_item =
+            has_several_blocks && self.is_shape_only(rules) && !self.shape.is_list(OUTPUT_ROOT);
+        match output {
+            Value::Array(items) if was_one_item => items
+                .iter()
+                .flat_map(|item| self.changes_to(item, validated, rules))
+                .collect(),
+            _ => self.changes_to(output, validated, rules),
+        }
+    }
+
+    fn is_shape_only(&self, rules: &DriftRules) -> bool {
+        rules.pin == PinScope::Shape || self.snapshot == SHAPE_ONLY
+    }
+
     /// How `output` differs from the pin. It is this case's view of the whole output in
     /// `validated`.
     pub(crate) fn changes_to(
@@ -124,7 +165,7 @@ impl PinnedCase {
         validated: ValidatedOutput,
         rules: &DriftRules,
     ) -> Vec<Change> {
-        let is_shape_only = rules.pin == PinScope::Shape || self.snapshot == SHAPE_ONLY;
+        let is_shape_only = self.is_shape_only(rules);
         // The user may have added to `ignore` since the pin was made.
         let shape = self
             .shape
@@ -155,6 +196,14 @@ impl PinnedCase {
         }
         sort_and_dedup(&mut changes);
         changes
+    }
+}
+
+/// Reads a lone object as a list of one.
+fn as_list(output: &Value) -> Cow<'_, Value> {
+    match output {
+        Value::Object(_) => Cow::Owned(Value::Array(vec![output.clone()])),
+        _ => Cow::Borrowed(output),
     }
 }
 

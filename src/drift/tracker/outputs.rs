@@ -253,7 +253,12 @@ fn changes_from_pin(
     let params = output.redacted_params(redactor);
     if let Some(case) = pin.cases.iter().find(|case| case.params == params) {
         let view = case.view.of_output(skill, output.output, redactor);
-        return case.changes_to(&view, output.validated_by(skill), &skill.drift);
+        return case.changes_to_reply(
+            &view,
+            output.output.has_several_blocks(),
+            output.validated_by(skill),
+            &skill.drift,
+        );
     }
     let change = if !output.is_generated {
         let message = format!("{} is not pinned yet", redactor.preview(output.params));
