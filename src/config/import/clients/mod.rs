@@ -23,7 +23,7 @@ mod switches_tests;
 mod tests;
 mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use crate::config::context::ParseContext;
@@ -267,23 +267,30 @@ fn input_defaults(root: &YamlNode) -> BTreeMap<String, String> {
 /// Calls a project's server `name.folder` if another server has its name. The names depend neither
 /// on the order in the file nor on what is switched off.
 fn name_after_projects(servers: &mut [ClientServer]) {
-    for index in 0..servers.len() {
-        let server = &servers[index];
-        let namesakes = || servers.iter().filter(|it| it.own_name == server.own_name);
-        if !server.is_of_project || namesakes().count() == 1 {
+    let mut with_name = HashMap::<_, usize>::new();
+    let mut with_name_and_folder = HashMap::<_, usize>::new();
+    let name_and_folder =
+        |it: &ClientServer| (it.own_name.clone(), name_of(&it.workspace).to_owned());
+    for server in &*servers {
+        *with_name.entry(server.own_name.clone()).or_default() += 1;
+        if server.is_of_project {
+            *with_name_and_folder
+                .entry(name_and_folder(server))
+                .or_default() += 1;
+        }
+    }
+    for server in servers {
+        if !server.is_of_project || with_name[&server.own_name] == 1 {
             continue;
         }
-        let folder = name_of(&server.workspace);
-        let mut name = format!("{}.{folder}", server.own_name);
-        let has_same_folder =
-            |it: &&ClientServer| it.is_of_project && name_of(&it.workspace) == folder;
-        if namesakes().filter(has_same_folder).count() > 1 || name_error(&name).is_some() {
+        let mut name = format!("{}.{}", server.own_name, name_of(&server.workspace));
+        if with_name_and_folder[&name_and_folder(server)] > 1 || name_error(&name).is_some() {
             let hash = short_hash(&server.workspace.to_string_lossy());
             name = Some(format!("{name}-{hash:08x}"))
                 .filter(|name| name_error(name).is_none())
                 .unwrap_or_else(|| format!("{}.{hash:08x}", server.own_name));
         }
-        servers[index].name = name;
+        server.name = name;
     }
 }
 
