@@ -31,7 +31,8 @@ pub struct Listing {
     /// Set for a listing of announced functions. One that is absent from it is never removed.
     #[serde(skip)]
     pub functions: Option<FunctionPresence>,
-    /// For a complete list of an MCP server, a hash of its text that holds within this process.
+    /// For a document, or a complete list of an MCP server, a hash of its text that holds within
+    /// this process.
     #[serde(skip)]
     pub text_hash: Option<u64>,
 }

@@ -13,6 +13,7 @@ use super::attempt::Attempt;
 use super::budget::CallBudget;
 use super::connectivity::{ConnectivityCheck, NetworkPath};
 use super::dispatch::Dispatcher;
+use super::documents::DocumentCache;
 use super::evaluate::Judgement;
 use super::kept::KeptParams;
 use super::learned::SharedLearnedState;
@@ -53,6 +54,7 @@ pub(crate) struct Prober {
     pub functions: Option<Arc<FunctionLink>>,
     /// The MCP servers, by the name of their source.
     pub servers: HashMap<String, Arc<SupervisedMcpServer>>,
+    pub documents: Arc<DocumentCache>,
     pub connectivity: Arc<ConnectivityCheck>,
     /// Once it is cancelled, workflows go straight to their cleanup.
     pub stop: CancellationToken,
@@ -73,6 +75,7 @@ impl Prober {
             nats: Err("NATS is not set up".into()),
             functions: None,
             servers: HashMap::new(),
+            documents: Arc::default(),
             connectivity: Arc::default(),
             stop: CancellationToken::new(),
             servers_in_use: Arc::default(),

@@ -1,7 +1,7 @@
 //! Fetches the list of a source's tools, from an MCP server, a URL, a command, NATS or local files.
 //!
-//! Each call stands alone: comparing a listing with earlier ones is the job of `known.rs`. The
-//! formats are parsed in `config::import`.
+//! Comparing a listing with earlier ones is the job of `known.rs`. The formats are parsed in
+//! `config::import`.
 
 use std::io;
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::check::Fault;
 use crate::config::import::{openapi, remote};
 use crate::config::{DocumentLocation, McpEndpoint, SkillSource, SourceOrigin, parse_data};
 use crate::model::{Failure, Listing, Observation, Verdict, is_web_url};
-use crate::probe::{NetworkPath, Prober};
+use crate::probe::{DocumentCache, NetworkPath, Prober};
 use crate::text::yaml_quote;
 use crate::transport::ReplyLimits;
 use crate::wire::Reason;
@@ -130,15 +130,17 @@ async fn request_listing(
         Some(DocumentLocation::Command(call)) => Some(prober.run_list_command(call, limits).await?),
         Some(DocumentLocation::File(_)) | None => None,
     };
+    let (name, documents) = (source.name.clone(), prober.documents.clone());
     // Reading files and parsing a large document would both hold up the async thread.
     let parsing = tokio::task::spawn_blocking(move || match fetched {
-        Some(body) => parse_listing(&origin, &String::from_utf8_lossy(&body)),
-        None => {
-            read_local_listing(&origin).unwrap_or_else(|| Err("it is not on this machine".into()))
-        }
+        Some(body) => documents.get_or_parse(&name, &String::from_utf8_lossy(&body), |text| {
+            parse_listing(&origin, text)
+        }),
+        None => read_files(&origin, &name, &documents)
+            .unwrap_or_else(|| Err("it is not on this machine".into())),
     });
     match parsing.await {
-        Ok(Ok(listing)) => Ok(Arc::new(listing)),
+        Ok(Ok(listing)) => Ok(listing),
         Ok(Err(why)) => Err(Fault::new(Reason::Error, why)),
         Err(panic) => Err(Fault::inconclusive(panic.to_string())),
     }
@@ -146,14 +148,27 @@ async fn request_listing(
 
 /// Lists a source that consists only of local files: an OpenAPI file or a folder of SKILL.md files.
 /// Returns `None` for any other source, because this function calls nothing.
-pub(crate) fn read_local_listing(origin: &SourceOrigin) -> Option<Result<Listing, String>> {
+pub(crate) fn read_local_listing(origin: &SourceOrigin) -> Option<Result<Arc<Listing>, String>> {
+    read_files(origin, "", &DocumentCache::default())
+}
+
+fn read_files(
+    origin: &SourceOrigin,
+    source_name: &str,
+    documents: &DocumentCache,
+) -> Option<Result<Arc<Listing>, String>> {
     match origin {
         SourceOrigin::OpenApi {
             document: DocumentLocation::File(path),
             api,
-        } => Some(read_openapi_file(origin, path, &api.url)),
+        } => {
+            let text = files::read(path).map_err(|error| cannot_read(path, &error));
+            let parse = |text: &str| parse_openapi_file(origin, text, &api.url);
+            Some(text.and_then(|text| documents.get_or_parse(source_name, &text, parse)))
+        }
         SourceOrigin::SkillFolder { folder, .. } => {
-            Some(skill_folder::list(folder).map_err(|error| cannot_read(folder, &error)))
+            let listing = skill_folder::list(folder).map(Arc::new);
+            Some(listing.map_err(|error| cannot_read(folder, &error)))
         }
         _ => None,
     }
@@ -161,13 +176,12 @@ pub(crate) fn read_local_listing(origin: &SourceOrigin) -> Option<Result<Listing
 
 /// A local document has no URL against which a relative server could be resolved. So it is an error
 /// if neither the document nor `base_url` says where the API is.
-fn read_openapi_file(
+fn parse_openapi_file(
     origin: &SourceOrigin,
-    path: &Path,
+    text: &str,
     base_url: &str,
 ) -> Result<Listing, String> {
-    let text = files::read(path).map_err(|error| cannot_read(path, &error))?;
-    let listing = parse_listing(origin, &text)?;
+    let listing = parse_listing(origin, text)?;
     let names_a_server = listing
         .tools
         .iter()
