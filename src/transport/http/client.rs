@@ -126,7 +126,7 @@ impl HttpClient {
                 Box::pin(self.tokens.get(&channel, oauth, None)).await?;
             }
             Some(Credentials::Server(server)) => {
-                Box::pin(async { self.server_auth(request, server).obtain(None).await }).await?;
+                self.server_auth(request, server).obtain(None).await?;
             }
             None => {}
         }

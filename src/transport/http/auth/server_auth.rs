@@ -110,6 +110,8 @@ impl ServerAuth<'_> {
     }
 
     /// The current credentials, or others in place of those that were `rejected`.
+    ///
+    /// This runs before every request to an MCP server, so its rare and large steps are boxed.
     pub(crate) async fn obtain(
         &self,
         rejected: Option<&PresentedCredentials>,
@@ -118,9 +120,8 @@ impl ServerAuth<'_> {
         if let Some(command) = &self.server.headers_command {
             let rejected = rejected.map(|rejected| &rejected.printed);
             let mut printed = self.state.printed.lock().await;
-            presented.printed = printed
-                .get(command, &self.channel.redactor, rejected)
-                .await?;
+            let printing = printed.get(command, &self.channel.redactor, rejected);
+            presented.printed = Box::pin(printing).await?;
         }
         let rejected_token = rejected.and_then(|rejected| rejected.token.as_ref());
         let discovered;
@@ -153,7 +154,7 @@ impl ServerAuth<'_> {
         };
         if let Some(oauth) = oauth {
             let token = self.tokens.get(&self.channel, oauth, rejected_token);
-            presented.token = Some(token.await?);
+            presented.token = Some(Box::pin(token).await?);
         }
         Ok(presented)
     }
@@ -184,7 +185,7 @@ impl ServerAuth<'_> {
         {
             return cached.result.clone();
         }
-        let discovery = discover(&self.channel, self.server, &self.request.headers).await;
+        let discovery = Box::pin(discover(&self.channel, self.server, &self.request.headers)).await;
         let result = discovery.map_err(as_login_failure).map(|found| {
             let is_wanted = self.server.grant == ServerGrant::DiscoveredClient
                 || !found.metadata.offers_logins();
