@@ -16,7 +16,7 @@ mod python;
 
 use std::borrow::Cow;
 
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 pub(crate) use absence::lacks_data;
@@ -142,7 +142,7 @@ pub(crate) fn text_of_blocks(blocks: &[Value]) -> Option<String> {
         .iter()
         .map(|block| block["text"].as_str())
         .collect::<Option<_>>()?;
-    let is_json = |text: &&str| serde_json::from_str::<&RawValue>(text).is_ok();
+    let is_json = |text: &&str| serde_json::from_str::<IgnoredAny>(text).is_ok();
     if texts.len() > 1 && texts.iter().all(is_json) {
         Some(format!("[{}]", texts.join(",")))
     } else {

@@ -208,8 +208,8 @@ impl<'a> SkillHints<'a> {
             let values = std::iter::once(param).chain(children(param));
             for sent in values.filter_map(Value::as_str) {
                 // One plain word, such as the level "error", may well be the skill's own too.
-                let is_plain_word = sent.bytes().all(|byte| byte.is_ascii_alphabetic());
-                if sent.len() >= MIN_ECHO_BYTES && !is_plain_word {
+                let is_plain_word = || sent.bytes().all(|byte| byte.is_ascii_alphabetic());
+                if (MIN_ECHO_BYTES..=text.len()).contains(&sent.len()) && !is_plain_word() {
                     text = text.replace(&sent.to_lowercase(), "x");
                 }
             }

@@ -1,5 +1,7 @@
 //! Decodes the escapes in JSON text without parsing it, so that it can be searched in one pass.
 
+use memchr::memchr;
+
 use super::raw;
 
 /// The length of an escape such as `\u00e9`.
@@ -10,11 +12,10 @@ pub(super) fn unescape(text: &str) -> String {
     let bytes = text.as_bytes();
     let mut decoded = Vec::with_capacity(bytes.len());
     let mut at = 0;
-    while let Some(&byte) = bytes.get(at) {
-        at += 1;
-        if byte != b'\\' {
-            decoded.push(byte);
-        } else if let Some(plain) = bytes.get(at).and_then(|letter| escaped_byte(*letter)) {
+    while let Some(plain_bytes) = memchr(b'\\', &bytes[at..]) {
+        decoded.extend_from_slice(&bytes[at..at + plain_bytes]);
+        at += plain_bytes + 1;
+        if let Some(plain) = bytes.get(at).and_then(|letter| escaped_byte(*letter)) {
             decoded.push(plain);
             at += 1;
         } else if let Some(unit) = unit_at(text, at - 1) {
@@ -25,9 +26,10 @@ pub(super) fn unescape(text: &str) -> String {
             decoded.extend(c.encode_utf8(&mut [0; 4]).as_bytes());
             at += c.len_utf16() * UNIT_BYTES - 1;
         } else {
-            decoded.push(byte);
+            decoded.push(b'\\');
         }
     }
+    decoded.extend_from_slice(&bytes[at..]);
     String::from_utf8(decoded).expect("only ASCII was replaced, and with whole characters")
 }
 

@@ -1,10 +1,11 @@
 //! Takes JSON text apart one level at a time, and puts it together again. Unlike a `Value`, that
 //! keeps the order of fields and every digit of a number.
 
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use crate::check::without_lone_surrogates;
-use crate::mcp::RawFields;
 
 /// One field of an object.
 pub(super) struct RawField<'a> {
@@ -13,15 +14,12 @@ pub(super) struct RawField<'a> {
     pub json: &'a str,
 }
 
-/// The fields of an object, or `None` for any other value.
+/// The fields of a valid object, or `None` for any other value.
 pub(super) fn fields(json: &str) -> Option<Vec<RawField<'_>>> {
-    let fields = RawFields::parse(json)?
-        .into_iter()
-        .map(|(name, value)| RawField {
-            name: name.into_owned(),
-            json: value.get(),
-        });
-    Some(fields.collect())
+    let members = members(json.trim_ascii_start().strip_prefix('{')?)?;
+    let (pairs, _) = members.as_chunks();
+    let field = |&[name, json]: &[_; 2]| text(name).map(|name| RawField { name, json });
+    pairs.iter().map(field).collect()
 }
 
 /// The value of the field `name`. Of two with that name, parsers take the last.
@@ -29,10 +27,26 @@ pub(super) fn field<'a>(fields: &[RawField<'a>], name: &str) -> Option<&'a str> 
     Some(fields.iter().rfind(|field| field.name == name)?.json)
 }
 
-/// The items of a list, or `None` for any other value.
+/// The items of a valid list, or `None` for any other value.
 pub(super) fn items(json: &str) -> Option<Vec<&str>> {
-    let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-    Some(items.into_iter().map(RawValue::get).collect())
+    members(json.trim_ascii_start().strip_prefix('[')?)
+}
+
+/// The names and values between an opening bracket and its end. They are not read as `RawValue`s,
+/// because serde_json goes through each of those twice.
+fn members(mut rest: &str) -> Option<Vec<&str>> {
+    let mut members = Vec::new();
+    loop {
+        rest = rest.trim_start_matches([',', ':', ' ', '\n', '\r', '\t']);
+        if rest.starts_with([']', '}']) {
+            return Some(members);
+        }
+        let mut values = Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let (member, after) = rest.split_at(values.byte_offset());
+        members.push(member);
+        rest = after;
+    }
 }
 
 /// The content of a string, or `None` for any other value.
@@ -76,7 +90,7 @@ pub(super) fn list(items: &[String]) -> String {
 
 /// Whether `text` is one JSON object or list.
 pub(super) fn is_container(text: &str) -> bool {
-    opens_container(text) && serde_json::from_str::<&RawValue>(text).is_ok()
+    opens_container(text) && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 pub(super) fn opens_container(text: &str) -> bool {
@@ -139,4 +153,32 @@ pub(super) fn fits_a_double(number: &str) -> bool {
     number
         .parse::<f64>()
         .is_ok_and(|double| digits(&format!("{double:e}")) == digits(number))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::gateway::calls::tests::any_json;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_parts_of_a_value_are_those_that_a_parser_finds(value in any_json()) {
+            let parse = |json| serde_json::from_str::<Value>(json).unwrap();
+            let (compact, spaced) = (value.to_string(), format!(" {value:#}\n"));
+            for json in [&compact, &spaced] {
+                let items = items(json).map(|items| items.into_iter().map(parse).collect());
+                prop_assert_eq!(items.as_ref(), value.as_array());
+                let entry = |field: RawField<'_>| {
+                    (field.name, serde_json::from_str(field.json).unwrap())
+                };
+                let fields = fields(json).map(|fields| fields.into_iter().map(entry).collect());
+                prop_assert_eq!(fields.as_ref(), value.as_object());
+            }
+        }
+    }
 }

@@ -146,8 +146,8 @@ fn even_if_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<&'de RawVa
 /// `json` has to be valid.
 fn is_nested_too_deeply(json: &str) -> bool {
     // Counting is much quicker than following strings, and a long text has few brackets.
-    let is_opening = |byte: &&u8| matches!(byte, b'[' | b'{');
-    if json.as_bytes().iter().filter(is_opening).count() <= MAX_NESTING {
+    let mut openings = memchr::memchr2_iter(b'[', b'{', json.as_bytes());
+    if openings.nth(MAX_NESTING).is_none() {
         return false;
     }
     let mut depth = 0;
