@@ -4,6 +4,7 @@
 mod baseline;
 mod contract;
 mod pin;
+mod upgrade;
 
 use super::version::is_major_bump;
 use super::{SuccessorFinder, ToolSignature};
