@@ -160,7 +160,8 @@ class Watched:
         def is_quiet() -> bool:
             before = cpu_of(self.daemon.process.pid)
             time.sleep(0.25)
-            return cpu_of(self.daemon.process.pid) - before < 0.04
+            # A few hundred probes a second must not pass for quiet, or the smaller size would be cut short.
+            return cpu_of(self.daemon.process.pid) - before < 0.02
 
         with suppress(SystemExit):
             wait_for(is_quiet, limit_s=15)
