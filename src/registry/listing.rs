@@ -130,13 +130,13 @@ async fn request_listing(
         Some(DocumentLocation::Command(call)) => Some(prober.run_list_command(call, limits).await?),
         Some(DocumentLocation::File(_)) | None => None,
     };
-    let (name, documents) = (source.name.clone(), prober.documents.clone());
+    let documents = prober.documents.clone();
     // Reading files and parsing a large document would both hold up the async thread.
     let parsing = tokio::task::spawn_blocking(move || match fetched {
-        Some(body) => documents.get_or_parse(&name, &String::from_utf8_lossy(&body), |text| {
+        Some(body) => documents.get_or_parse(&origin, &String::from_utf8_lossy(&body), |text| {
             parse_listing(&origin, text)
         }),
-        None => read_files(&origin, &name, &documents)
+        None => read_files(&origin, &documents)
             .unwrap_or_else(|| Err("it is not on this machine".into())),
     });
     match parsing.await {
@@ -149,12 +149,11 @@ async fn request_listing(
 /// Lists a source that consists only of local files: an OpenAPI file or a folder of SKILL.md files.
 /// Returns `None` for any other source, because this function calls nothing.
 pub(crate) fn read_local_listing(origin: &SourceOrigin) -> Option<Result<Arc<Listing>, String>> {
-    read_files(origin, "", &DocumentCache::default())
+    read_files(origin, &DocumentCache::default())
 }
 
 fn read_files(
     origin: &SourceOrigin,
-    source_name: &str,
     documents: &DocumentCache,
 ) -> Option<Result<Arc<Listing>, String>> {
     match origin {
@@ -164,7 +163,7 @@ fn read_files(
         } => {
             let text = files::read(path).map_err(|error| cannot_read(path, &error));
             let parse = |text: &str| parse_openapi_file(origin, text, &api.url);
-            Some(text.and_then(|text| documents.get_or_parse(source_name, &text, parse)))
+            Some(text.and_then(|text| documents.get_or_parse(origin, &text, parse)))
         }
         SourceOrigin::SkillFolder { folder, .. } => {
             let listing = skill_folder::list(folder).map(Arc::new);

@@ -157,7 +157,8 @@ impl Registry {
     pub(crate) fn prober(&self, previous: &Prober) -> Prober {
         let mut prober = previous.with_redactor(&self.redactor);
         prober.connectivity = Arc::new(ConnectivityCheck::new(self.settings.connectivity.clone()));
-        prober.documents = Arc::default();
+        let origins = self.sources.iter().flat_map(|source| &source.origin);
+        prober.documents.keep_only(origins);
         prober.http = prober.http.with_logins(self.login_store());
         let running = prober
             .functions
