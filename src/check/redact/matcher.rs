@@ -14,11 +14,12 @@ const MIN_PREFILTERED_BYTES: usize = 256;
 /// Finds a fixed set of secrets, in all their encodings and in any ASCII letter case.
 #[derive(Debug, Default)]
 pub(crate) struct SecretMatcher {
-    /// `None` if there are no secrets.
+    /// `None` if there are no secrets. It knows them in lower case, because one that ignores case by
+    /// itself takes far longer to build.
     automaton: Option<AhoCorasick>,
     /// The replacement for each pattern of the automaton.
     labels: Vec<String>,
-    /// Finds the same patterns in lower case, and much sooner. `None` if there are too many.
+    /// Finds the same patterns much sooner. `None` if there are too many.
     prefilter: Option<packed::Searcher>,
 }
 
@@ -34,17 +35,14 @@ impl SecretMatcher {
         if label_by_pattern.is_empty() {
             return Self::default();
         }
+        let patterns = label_by_pattern.keys().map(|it| it.to_ascii_lowercase());
         // Carrying on without the automaton would leak secrets, and building it fails only beyond
         // two billion states.
-        let automaton = AhoCorasick::builder()
-            .ascii_case_insensitive(true)
-            .build(label_by_pattern.keys())
-            .expect("the secrets fit in an automaton");
+        let automaton =
+            AhoCorasick::new(patterns.clone()).expect("the secrets fit in an automaton");
         Self {
             automaton: Some(automaton),
-            prefilter: packed::Searcher::new(
-                label_by_pattern.keys().map(|it| it.to_ascii_lowercase()),
-            ),
+            prefilter: packed::Searcher::new(patterns),
             labels: label_by_pattern.into_values().collect(),
         }
     }
@@ -55,26 +53,32 @@ impl SecretMatcher {
     }
 
     pub(crate) fn is_match(&self, text: &str) -> bool {
-        self.automaton_for(text).is_some_and(|it| it.is_match(text))
+        self.search_for(text)
+            .is_some_and(|(automaton, lowercase)| automaton.is_match(&*lowercase))
     }
 
-    /// `None` if `text` is sure to hold no secret.
-    fn automaton_for(&self, text: &str) -> Option<&AhoCorasick> {
-        if let Some(prefilter) = &self.prefilter
-            && text.len() >= MIN_PREFILTERED_BYTES
-        {
-            prefilter.find(text.to_ascii_lowercase())?;
+    /// The automaton, and `text` as it is to be searched, with every byte in its place. `None` if
+    /// `text` is sure to hold no secret.
+    fn search_for<'a>(&self, text: &'a str) -> Option<(&AhoCorasick, Cow<'a, str>)> {
+        let automaton = self.automaton.as_ref()?;
+        let is_long = text.len() >= MIN_PREFILTERED_BYTES;
+        let mut lowercase = Cow::Borrowed(text);
+        if is_long || text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            lowercase.to_mut().make_ascii_lowercase();
         }
-        self.automaton.as_ref()
+        if let Some(prefilter) = self.prefilter.as_ref().filter(|_| is_long) {
+            prefilter.find(&*lowercase)?;
+        }
+        Some((automaton, lowercase))
     }
 
     /// Replaces each secret in `text` with its label. Secrets that overlap are replaced together by
     /// the label of the first, so that no part of either is left.
     pub(crate) fn replace_all<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let Some(automaton) = self.automaton_for(text) else {
+        let Some((automaton, lowercase)) = self.search_for(text) else {
             return Cow::Borrowed(text);
         };
-        let mut matches: Vec<_> = automaton.find_overlapping_iter(text).collect();
+        let mut matches: Vec<_> = automaton.find_overlapping_iter(&*lowercase).collect();
         if matches.is_empty() {
             return Cow::Borrowed(text);
         }

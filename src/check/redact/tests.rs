@@ -60,6 +60,18 @@ fn only_tokens_that_nothing_uses_are_forgotten() {
 }
 
 #[test]
+fn a_secret_is_found_in_any_case_and_the_rest_keeps_its_own() {
+    let redactor = redactor(&["S3cret-Key"]);
+    for padding in ["É ".to_owned(), "É Ab ".repeat(100)] {
+        for echo in ["S3cret-Key", "s3cret-key", "S3CRET-KEY"] {
+            let text = format!("{padding}{echo}, Z");
+            assert!(redactor.finds_secret_in(&text) && redactor.finds_secret_in(echo));
+            assert_eq!(redactor.text(&text), format!("{padding}[redacted], Z"));
+        }
+    }
+}
+
+#[test]
 fn overlapping_secrets_leave_nothing() {
     assert_eq!(
         redactor(&["abcdef", "defghi"]).text("<abcdefghi>"),
