@@ -192,6 +192,11 @@ class Watched:
         self.daemon.process.send_signal(signal.SIGHUP)
         wait_for(lambda: reloads() > before)
 
+    def probes(self) -> int:
+        """How many calls nginx has logged, apart from those of the witnesses."""
+        log = (self.rig.folder / "calls.log").read_text()
+        return log.count("\n") - log.count("/witness/")
+
     def wait_for_status(self, name: str, status: str) -> None:
         url = f"{self.daemon.url}/api/v1/skills/{name}"
         wait_for(lambda: json.loads(fetch(url))["status"] == status, every_s=0.2)
@@ -315,10 +320,14 @@ def time_daemon(count: int) -> Costs:
         watched.run("`pin`, which the daemon then loads", "pin", "s*")
         (watched.folder / "skillwatch.lock").unlink()
 
-        define(checks=["false"], faulty_after=1)
-        with watched.timing("a reload that changes every skill"):
+        define(checks=["true"])
+        with watched.timing("a reload that changes every skill, and a probe of each"):
+            before = watched.probes()
             watched.reload()
+            wait_for(lambda: watched.probes() >= before + count, every_s=0.2)
         Webhook.received.clear()
+        define(checks=["false"], faulty_after=1)
+        watched.reload()
         with watched.timing("every skill fails, until its alert", is_quiet=True):
             command(watched.folder, "probe", "--daemon", "s*", exits=(1,))
             wait_for(Webhook.received.is_set)
