@@ -105,24 +105,25 @@ def mcp(*, over_http: bool) -> Cost:
 
 
 def usual() -> None:
-    """Runs the two in turn, because a machine's speed drifts. Of three runs each, the one with the
-    median CPU time is shown.
+    """Runs the rows that have a target in turns, because a machine's speed drifts. Of three runs each, the one
+    with the median CPU time is shown.
     """
-    rounds = [(haproxy(), http()) for _ in range(3)]
-    for name, runs in zip(["HAProxy", "skillwatch"], zip(*rounds, strict=True), strict=True):
+    rows: dict[str, Callable[[], Cost]] = {
+        "HAProxy": haproxy,
+        "skillwatch": http,
+        "a new connection each time": lambda: http(keep_alive=False),
+        "MCP tools over stdio": lambda: mcp(over_http=False),
+        "MCP tools over HTTP": lambda: mcp(over_http=True),
+    }
+    rounds = [[run() for run in rows.values()] for _ in range(3)]
+    for name, runs in zip(rows, zip(*rounds, strict=True), strict=True):
         sorted(runs, key=lambda run: run.cpu_us)[1].show(name)
 
 
 def variants() -> None:
     http(own_nats=True).show("with `nats.url`")
-    http(keep_alive=False).show("a new connection each time")
     http(tls=True).show("TLS")
     http(varying=False).show("replies that never change")
-
-
-def tools() -> None:
-    mcp(over_http=False).show("MCP tools over stdio")
-    mcp(over_http=True).show("MCP tools over HTTP")
 
 
 def full_windows() -> None:
@@ -142,7 +143,6 @@ if __name__ == "__main__":
         {
             "usual": usual,
             "variants": variants,
-            "mcp": tools,
             "long": lambda: http(WITH_A_ROLL_UP_S).show("over five minutes"),
             "full": full_windows,
         }
