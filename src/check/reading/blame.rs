@@ -97,16 +97,20 @@ fn without_echoed_params(text: &str, params: &Value) -> String {
     text
 }
 
-/// Replaces `phrase` with `x` where it is not a part of a longer word.
-fn mask_whole_words(text: &mut String, phrase: &str) {
+/// Where `phrase` starts in `text` without being a part of a longer word.
+pub(super) fn whole_word_starts(text: &str, phrase: &str) -> impl Iterator<Item = usize> {
     let stands_alone = |start: &usize| {
         !text[..*start].ends_with(char::is_alphanumeric)
             && !text[start + phrase.len()..].starts_with(char::is_alphanumeric)
     };
-    let starts: Vec<_> = text
-        .match_indices(phrase)
+    text.match_indices(phrase)
         .map(|(start, _)| start)
         .filter(stands_alone)
+}
+
+/// Replaces `phrase` with `x` where it is not a part of a longer word.
+fn mask_whole_words(text: &mut String, phrase: &str) {
+    let starts: Vec<_> = whole_word_starts(text, phrase)
         .take(MAX_ECHOES_REMOVED)
         .collect();
     // Going backwards keeps the earlier positions valid.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use super::blame::whole_word_starts;
 use super::cause::describes_outage;
 use crate::check::Fault;
 use crate::model::schema::children;
@@ -49,11 +50,9 @@ impl Fault {
 }
 
 fn says_it_lacks_content(text: &str, name: &str) -> bool {
-    text.match_indices(name).any(|(start, _)| {
+    whole_word_starts(text, name).any(|start| {
         let (before, after) = (&text[..start], &text[start + name.len()..]);
-        !before.ends_with(char::is_alphanumeric)
-            && !after.starts_with(char::is_alphanumeric)
-            && (LACKS_AFTER_NAME.is_match(after) || LACKS_BEFORE_NAME.is_match(before))
+        LACKS_AFTER_NAME.is_match(after) || LACKS_BEFORE_NAME.is_match(before)
     })
 }
 
